@@ -1,0 +1,149 @@
+"""Tables whose columns have types: Parquet, Arrow IPC, and Arrow tables in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from cellpost_io.errors import InputError
+from cellpost_io.readers import blocks
+from cellpost_io.readers.columns import is_number
+from cellpost_io.readers.files import is_compressed, reading, seekable
+from cellpost_io.storage import Location
+
+Span = tuple[int, int] | None
+
+
+class ArrowTable:
+    """A table in memory, and what the file formats share with it."""
+
+    has_header = True
+    above: Sequence[Sequence[str]] = ()
+
+    def __init__(self, table: pa.Table) -> None:
+        self.table = table
+        self._describe(table.schema)
+
+    def _describe(self, schema: pa.Schema) -> None:
+        self.types = schema.types
+        self.columns = ["" if name == "__index_level_0__" else name.strip() for name in schema.names]
+
+    def holds_text(self, column: int) -> bool:
+        kind = self.types[column]
+        return not (is_number(kind) or pa.types.is_null(kind) or pa.types.is_decimal(kind))
+
+    def first_values(self, column: int) -> list[str]:
+        first = next(self._batches(None, [column], [], 64), None)
+        return [] if first is None else [str(value) for value in first.column(0)[:64].to_pylist()]
+
+    def spans(self) -> list[Span]:
+        return [None]
+
+    def read(
+        self, span: Span, ids: Sequence[int], numbers: Sequence[int], *, coded: bool = False
+    ) -> Iterator[pa.Table]:
+        """The columns `ids` and then `numbers`, in bounded batches. With `coded`, ids may come as dictionaries."""
+        wanted = [*ids, *numbers]
+        rows = blocks.BLOCK if coded else max(1, blocks.BLOCK // len(wanted))
+        return _gathered(self._batches(span, wanted, ids if coded else [], rows), rows // 8)
+
+    def _batches(self, span: Span, wanted: list[int], coded: Sequence[int], rows: int) -> Iterator[pa.RecordBatch]:
+        yield from self.table.select(wanted).to_batches(rows)
+
+
+class ParquetTable(ArrowTable):
+    def __init__(self, file: Location) -> None:
+        self.file = file
+        with reading(file), seekable(file) as stored:
+            parquet = pq.ParquetFile(stored)
+            self._metadata, schema = parquet.metadata, parquet.schema_arrow
+        self._describe(schema)
+        # Parquet numbers its leaves, of which a nested column has several.
+        self._leaves = [0]
+        for kind in self.types:
+            self._leaves.append(self._leaves[-1] + _leaf_count(kind))
+
+    def spans(self) -> list[Span]:
+        """Ranges of row groups that can be read apart."""
+        if is_compressed(self.file):
+            return [None]
+        spans: list[Span] = []
+        start, rows, groups = 0, 0, self._metadata.num_row_groups
+        for group in range(groups):
+            rows += self._metadata.row_group(group).num_rows
+            if rows * max(1, len(self.columns) // 16) >= blocks.PIECE or group == groups - 1:
+                spans.append((start, group + 1))
+                start, rows = group + 1, 0
+        return spans
+
+    def _batches(self, span: Span, wanted: list[int], coded: Sequence[int], rows: int) -> Iterator[pa.RecordBatch]:
+        for column in wanted:
+            if self.types[column].num_fields:
+                raise InputError(f"{self.file}: column {self.columns[column]!r} is nested. Give plain columns.")
+        with reading(self.file), seekable(self.file) as stored:
+            reader = pq.ParquetReader()
+            reader.open(
+                stored,
+                metadata=self._metadata,
+                read_dictionary=[self._leaves[column] for column in coded],
+                pre_buffer=not self.file.is_local,
+                page_checksum_verification=True,
+            )
+            leaves = [self._leaves[column] for column in wanted]
+            for group in range(*span or (self._metadata.num_row_groups,)):
+                yield from reader.iter_batches(rows, [group], leaves, use_threads=False)
+
+
+class IpcTable(ArrowTable):
+    """Arrow's file format (Feather) or its stream format."""
+
+    def __init__(self, file: Location) -> None:
+        self.file = file
+        with reading(file), seekable(file) as stored:
+            reader = _open_ipc(stored)
+            self._describe(reader.schema)
+            self._count = getattr(reader, "num_record_batches", 0)
+
+    def spans(self) -> list[Span]:
+        """Ranges of record batches that can be read apart."""
+        if not self._count or is_compressed(self.file):
+            return [None]
+        step = max(1, self._count * 8 * blocks.PIECE // self.file.info().size)
+        return [(start, min(start + step, self._count)) for start in range(0, self._count, step)]
+
+    def _batches(self, span: Span, wanted: list[int], coded: Sequence[int], rows: int) -> Iterator[pa.RecordBatch]:
+        with reading(self.file), seekable(self.file) as stored:
+            fields = sorted(wanted)
+            reader = _open_ipc(stored, fields)
+            order = sorted(range(len(wanted)), key=sorted(range(len(wanted)), key=wanted.__getitem__).__getitem__)
+            is_file = isinstance(reader, pa.ipc.RecordBatchFileReader)
+            for batch in map(reader.get_batch, range(*span or (self._count,))) if is_file else reader:
+                batch.validate(full=True)
+                batch = batch.select(order)
+                for start in range(0, len(batch), rows):
+                    yield batch.slice(start, rows)
+
+
+def _open_ipc(stored: pa.NativeFile, fields: list[int] | None = None) -> pa.RecordBatchReader:
+    opener = pa.ipc.open_file if stored.read(6) == b"ARROW1" else pa.ipc.open_stream
+    stored.seek(0)
+    return opener(stored, options=pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False))
+
+
+def _leaf_count(kind: pa.DataType) -> int:
+    return sum(_leaf_count(kind.field(i).type) for i in range(kind.num_fields)) if kind.num_fields else 1
+
+
+def _gathered(batches: Iterable[pa.RecordBatch], least: int) -> Iterator[pa.Table]:
+    """Join small batches, since each costs a fixed amount further on."""
+    waiting, rows = [], 0
+    for batch in batches:
+        waiting.append(batch)
+        rows += len(batch)
+        if rows > least:
+            yield pa.Table.from_batches(waiting)
+            waiting, rows = [], 0
+    if rows:
+        yield pa.Table.from_batches(waiting)

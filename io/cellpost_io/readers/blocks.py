@@ -1,0 +1,161 @@
+"""From values as stored to checked blocks of counts."""
+
+from __future__ import annotations
+
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from cellpost_io.counts import Counts
+from cellpost_io.errors import InputError
+from cellpost_io.limits import LIMITS, check_limit
+from cellpost_io.readers.columns import strings
+
+BLOCK = 1 << 22
+"""Molecules or entries in a block."""
+PIECE = 4 * BLOCK
+"""Molecules or entries that one task reads."""
+
+
+def check_values(values: NDArray[Any], source: object, place: Callable[[int], str]) -> None:
+    """Refuse anything that is not a count, saying where it is."""
+    if values.dtype.kind not in "biuf":
+        raise InputError(f"{source} holds values of type {values.dtype}, not numbers. Give raw counts.")
+    if not values.size or (values.min() >= 0 and float(values.max()) <= LIMITS["count"]):
+        return
+    values = values.astype(np.float64)
+    first = int(np.argmin((values >= 0) & (values <= LIMITS["count"])))
+    value, where = float(values[first]), f"{source}: {place(first)}"
+    if np.isnan(value):
+        raise InputError(f"{where} has a missing value (empty, NA or NaN). Write 0 where nothing was counted.")
+    if value < 0:
+        raise InputError(f"{where} has the negative value {value:g}. Give raw counts, not scaled or centred values.")
+    if np.isinf(value):
+        raise InputError(f"{where} has an infinite value. Give raw counts.")
+    check_limit("count", value, where)
+
+
+def checked(matrix: csr_array, cells: pa.Array, genes: pa.Array, source: object) -> csr_array:
+    """The matrix as float32 in canonical form, once its values have passed. The argument is not changed."""
+
+    def place(entry: int) -> str:
+        row = int(np.searchsorted(matrix.indptr, entry, "right")) - 1
+        return f"cell {cells[row].as_py()!r}, gene {genes[matrix.indices[entry]].as_py()!r}"
+
+    check_values(matrix.data, source, place)
+    if not (matrix.has_canonical_format and matrix.data.all()):
+        matrix = csr_array((matrix.data.astype(np.float64), matrix.indices.copy(), matrix.indptr.copy()), matrix.shape)
+        matrix.sum_duplicates()
+        matrix.eliminate_zeros()
+        check_values(matrix.data, source, place)
+    indices, indptr = (index.astype(np.int32, copy=False) for index in (matrix.indices, matrix.indptr))
+    return csr_array((matrix.data.astype(np.float32, copy=False), indices, indptr), matrix.shape)
+
+
+def block(matrix: csr_array, cells: pa.Array, genes: pa.Array, source: object) -> Counts:
+    return Counts(cells, genes, checked(matrix, cells, genes, source))
+
+
+def sparse(dense: NDArray[Any]) -> csr_array:
+    """The non-zeros of a matrix; several times as fast as SciPy's constructor."""
+    if dense.flags.f_contiguous and not dense.flags.c_contiguous:
+        return sparse(dense.T).T.tocsr()
+    rows, width = dense.shape
+    flat = dense.reshape(-1)
+    where = np.flatnonzero(flat != 0)
+    values = flat.take(where)
+    starts = np.arange(rows + 1) * width
+    indptr = np.searchsorted(where, starts)
+    where -= np.repeat(starts[:-1], np.diff(indptr))
+    values = values.astype(np.float32) if values.dtype == np.float16 else values
+    return csr_array((values, where.astype(np.int32), indptr.astype(np.int32)), dense.shape)
+
+
+def row_ranges(indptr: NDArray[Any], entries: int) -> list[tuple[int, int]]:
+    """Consecutive ranges of whole rows, each of about so many entries; a row counts as one more."""
+    weight = indptr - indptr[0] + np.arange(len(indptr))
+    starts = np.searchsorted(weight, np.arange(0, weight[-1], entries))
+    return list(pairwise(np.unique(np.append(starts, len(indptr) - 1)).tolist()))
+
+
+def row_slice(matrix: csr_array, start: int, stop: int) -> csr_array:
+    first, last = matrix.indptr[start], matrix.indptr[stop]
+    arrays = matrix.data[first:last], matrix.indices[first:last], matrix.indptr[start : stop + 1] - first
+    return csr_array(arrays, (stop - start, matrix.shape[1]))
+
+
+def by_cell(parts: Iterable[csr_array], cells: pa.Array, genes: pa.Array, source: object) -> Iterator[Counts]:
+    """Blocks of whole cells from an input in another order, given as parts (all cells by all genes) that sum to it.
+
+    The parts wait in a temporary file once they outgrow a piece, so memory does not grow with the input.
+    """
+    with tempfile.SpooledTemporaryFile(8 * PIECE) as spool:
+        stored, indptr = [], np.zeros(len(cells) + 1, np.int64)
+        for part in parts:
+            part = checked(part, cells, genes, source)
+            indptr += part.indptr
+            occupied = np.flatnonzero(np.diff(part.indptr))
+            if len(occupied):
+                first, last = int(occupied[0]), int(occupied[-1]) + 1
+                arrays = part.indptr[first : last + 1], part.indices, part.data
+                stored.append((first, last, spool.tell() + 4 * np.cumsum([0, len(arrays[0]), part.nnz])))
+                spool.writelines(array.data for array in arrays)
+
+        def load(offset: int, start: int, stop: int) -> NDArray[np.int32]:
+            spool.seek(offset + 4 * start)
+            return np.frombuffer(spool.read(4 * (stop - start)), np.int32)
+
+        for start, stop in row_ranges(indptr, BLOCK):
+            shares = []
+            for first, last, (pointers, indices, data) in stored:
+                low, high = max(start, first), min(stop, last)
+                if low < high:
+                    rows = np.pad(load(pointers, low - first, high - first + 1), (low - start, stop - high), "edge")
+                    span = int(rows[0]), int(rows[-1])
+                    share = load(data, *span).view(np.float32), load(indices, *span), rows - rows[0]
+                    shares.append(csr_array(share, (stop - start, len(genes))))
+            yield block(_total(shares, (stop - start, len(genes))), cells[start:stop], genes, source)
+
+
+def _total(shares: list[csr_array], shape: tuple[int, int]) -> csr_array:
+    """Lay each row's shares end to end, which is their sum at a cost that does not grow with their number."""
+    if len(shares) < 2:
+        return shares[0].copy() if shares else csr_array(shape, dtype=np.float32)
+    from scipy.sparse import vstack
+
+    count = len(shares)
+    woven = vstack(shares, "csr")[np.arange(count * shape[0]).reshape(count, -1).T.ravel()]
+    return csr_array((woven.data, woven.indices, woven.indptr[::count].copy()), shape)
+
+
+def gene_table(names: Sequence[str], source: object, metadata: pa.Table | None = None) -> tuple[pa.Table, list[str]]:
+    """`gene` and metadata, with notes. Repeated names become `A`, `A-1`, `A-2`, and `name` keeps the original."""
+    check_limit("genes", len(names), source)
+    if not names:
+        raise InputError(f"{source} has no genes. Give a matrix of cells by genes.")
+    if "" in names:
+        raise InputError(f"{source}: gene number {names.index('') + 1:,} has no name. Name it or remove it.")
+    columns, notes, taken = {"gene": strings(names)}, [], set(names)
+    if len(taken) < len(names):
+        unique, seen = [], Counter[str]()
+        for name in names:
+            new = name
+            while seen[name] and new in taken:
+                new = f"{name}-{seen[name]}"
+                seen[name] += new in taken
+            seen[name] += 1
+            taken.add(new)
+            unique.append(new)
+        columns = {"gene": strings(unique), "name": columns["gene"]}
+        renamed = [new for new, name in zip(unique, names, strict=True) if new != name]
+        notes.append(f"{len(renamed):,} repeated gene names were made unique, such as {renamed[0]!r}.")
+    for name in metadata.column_names if metadata is not None else ():
+        columns[f"input_{name}" if name in columns else name] = metadata[name]  # type: ignore[index]
+    return pa.table(columns), notes

@@ -1,0 +1,103 @@
+"""Columns of ids and numbers, between Arrow and NumPy. `pyarrow.array` is avoided because it imports pandas."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from cellpost_io.errors import InputError
+
+
+def strings(values: Iterable[str]) -> pa.Array:
+    encoded = [value.encode() for value in values]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    return pa.StringArray.from_buffers(len(encoded), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded)))
+
+
+def from_numpy(values: NDArray[Any]) -> pa.Array:
+    """Wrap an array of numbers; NaN becomes null."""
+    values = np.ascontiguousarray(values)
+    valid = pa.py_buffer(np.packbits(~np.isnan(values), bitorder="little")) if values.dtype.kind == "f" else None
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [valid, pa.py_buffer(values)])
+
+
+def to_numpy(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
+    """The numbers of a column; null becomes NaN."""
+    if not is_number(column.type):
+        column = column.cast(pa.uint8() if pa.types.is_boolean(column.type) else pa.float64())
+    values: NDArray[Any] = whole(column).to_numpy(zero_copy_only=False)
+    return values
+
+
+def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if isinstance(column, pa.Array):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
+
+
+def as_text(column: pa.Array | pa.ChunkedArray, source: object, name: str) -> pa.Array:
+    """A column of ids as plain strings without spaces round them."""
+    column = whole(column)
+    if pa.types.is_dictionary(column.type):
+        return as_text(column.dictionary, source, name).take(column.indices)
+    if pa.types.is_floating(column.type):
+        raise InputError(
+            f"{source}: column {name!r} holds ids as floating-point numbers, which merge long ids. "
+            "Write the file again from the original, with ids as text or integers."
+        )
+    return pc.utf8_trim_whitespace(column.cast(pa.string()))
+
+
+def encode(column: pa.Array | pa.ChunkedArray, source: object, name: str) -> tuple[NDArray[np.int32], pa.Array]:
+    """A column of ids as codes and the distinct strings that they stand for. A missing id becomes an empty one."""
+    if not pa.types.is_dictionary(column.type):
+        column = column.dictionary_encode()
+    elif column.type.index_type != pa.int32():
+        column = column.cast(pa.dictionary(pa.int32(), column.type.value_type))
+    column = whole(column)
+    codes, names = column.indices, as_text(column.dictionary, source, name)
+    if codes.null_count:
+        codes = codes.fill_null(from_numpy(np.array([len(names)], np.int32))[0])
+        names = pa.concat_arrays([names, strings([""])])
+    elif not names.null_count and names.equals(column.dictionary.cast(pa.string())):
+        return codes.to_numpy(), names
+    distinct = names.fill_null(strings([""])[0]).dictionary_encode()
+    return distinct.indices.take(codes).to_numpy(), distinct.dictionary
+
+
+def among(names: pa.Array, wanted: Iterable[str]) -> NDArray[np.bool_]:
+    return to_numpy(pc.is_in(names, value_set=strings(wanted))).view(np.bool_)
+
+
+def keyword(name: str) -> str:
+    """A column's name without what differs between typists: case, spaces and punctuation.
+
+    >>> keyword(" Cell_ID"), keyword("cell id")
+    ('cellid', 'cellid')
+    """
+    return re.sub(r"[\W_]+", "", name.lower())
+
+
+def find(keywords: Sequence[str], wanted: Iterable[str]) -> int | None:
+    """The position of the first wanted keyword that is present."""
+    return next((keywords.index(word) for word in wanted if word in keywords), None)
+
+
+def listing(names: Sequence[str], most: int = 6) -> str:
+    """A few names for a message.
+
+    >>> listing(["a", "b", "c"], 2)
+    "'a', 'b' and 1 more"
+    """
+    shown = ", ".join(repr(name[:60]) for name in names[:most])
+    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")
