@@ -165,7 +165,7 @@ def _once_each(table: pa.Table, keys: Sequence[str], source: str) -> pa.Table:
     joined = whole(pc.binary_join_element_wise(*(table[key] for key in keys), strings(["\0"])[0])).dictionary_encode()
     if len(joined.dictionary) == len(table):
         return table
-    _, first, group = np.unique(joined.indices.to_numpy(), return_index=True, return_inverse=True)
+    _, first, group = np.unique(to_numpy(joined.indices), return_index=True, return_inverse=True)
     for name, column in zip(table.column_names, table.columns, strict=True):
         values = to_numpy(column if is_number(column.type) else whole(column).dictionary_encode().indices)
         theirs = values[first[group]]

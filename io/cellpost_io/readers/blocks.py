@@ -36,7 +36,9 @@ def check_values(values: NDArray[Any], source: object, place: Callable[[int], st
     if np.isnan(value):
         raise InputError(f"{where} has a missing value (empty, NA or NaN). Write 0 where nothing was counted.")
     if value < 0:
-        raise InputError(f"{where} has the negative value {value:g}. Give raw counts, not scaled or centred values.")
+        raise InputError(
+            f"{where} has the negative value {value:g}. Give raw counts, not scaled ones; in AnnData, --layer chooses them."
+        )
     if np.isinf(value):
         raise InputError(f"{where} has an infinite value. Give raw counts.")
     check_limit("count", value, where)
@@ -159,3 +161,8 @@ def gene_table(names: Sequence[str], source: object, metadata: pa.Table | None =
     for name in metadata.column_names if metadata is not None else ():
         columns[f"input_{name}" if name in columns else name] = metadata[name]  # type: ignore[index]
     return pa.table(columns), notes
+
+
+def among_genes(part: csr_array, first: int, genes: int) -> csr_array:
+    """A run of genes in its place among all of them."""
+    return csr_array((part.data, part.indices + np.int32(first), part.indptr), (part.shape[0], genes))

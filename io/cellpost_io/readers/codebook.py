@@ -15,6 +15,7 @@ from cellpost_io.limits import check_limit
 from cellpost_io.readers import names
 from cellpost_io.readers.columns import listing
 from cellpost_io.readers.files import reading, visible_files
+from cellpost_io.readers.foreign import refuse_xenium
 from cellpost_io.readers.tables import Table, is_path
 from cellpost_io.readers.text import TextTable
 from cellpost_io.storage import Location
@@ -45,7 +46,7 @@ def read_codebook(source: Any, *, blanks: str | None = None) -> Codebook:
     key = 0 if key is None else key
     if table.keywords[key] not in _NAME and not table.first.holds_text(key):
         raise InputError(f"{table.name} has no names for its words: it starts with {listing(table.columns)}. {_NEEDED}")
-    if table.keywords[key] in names.CELL or table.find(*names.CELL[:3]) is not None:
+    if table.keywords[key] in names.CELL or table.find(*names.CELL_ID) is not None:
         raise InputError(f"{table.name} lists cells, so it looks like counts or labels, not a codebook. {_NEEDED}")
     check_limit("bits", len(table.columns) - 64, table.name)
     stored = table.read(range(len(table.columns)))
@@ -172,6 +173,7 @@ def find_codebook(input: Any) -> Location:
             f"{folder} holds several codebooks: {listing([file.name for file in found])}. Name one with --codebook."
         )
     if not found:
+        refuse_xenium(place)
         raise InputError(
             f"{place} comes with no codebook. Name it with --codebook. A MERSCOPE keeps codebook_*.csv in the run's "
             "raw data folder, not in its output, and experiment.json gives its name (codebookName); MERlin copies "

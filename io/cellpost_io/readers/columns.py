@@ -1,4 +1,4 @@
-"""Columns of ids and numbers, between Arrow and NumPy. `pyarrow.array` is avoided because it imports pandas."""
+"""Columns of ids and numbers, between Arrow and NumPy. Arrow's own converters import pandas, which is slow."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from cellpost_io.errors import InputError
+
+_NAN = pa.Array.from_buffers(pa.float64(), 1, [None, pa.py_buffer(np.array([np.nan]))])[0]
 
 
 def strings(values: Iterable[str]) -> pa.Array:
@@ -31,7 +33,9 @@ def to_numpy(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
     """The numbers of a column; null becomes NaN."""
     if not is_number(column.type):
         column = column.cast(pa.uint8() if pa.types.is_boolean(column.type) else pa.float64())
-    values: NDArray[Any] = whole(column).to_numpy(zero_copy_only=False)
+    if column.null_count:
+        column = column.cast(pa.float64(), safe=False).fill_null(_NAN)
+    values: NDArray[Any] = whole(column).to_tensor().to_numpy() if len(column) else np.empty(0, np.int32)
     return values
 
 
@@ -70,9 +74,9 @@ def encode(column: pa.Array | pa.ChunkedArray, source: object, name: str) -> tup
         codes = codes.fill_null(from_numpy(np.array([len(names)], np.int32))[0])
         names = pa.concat_arrays([names, strings([""])])
     elif not names.null_count and names.equals(column.dictionary.cast(pa.string())):
-        return codes.to_numpy(), names
+        return to_numpy(codes), names
     distinct = names.fill_null(strings([""])[0]).dictionary_encode()
-    return distinct.indices.take(codes).to_numpy(), distinct.dictionary
+    return to_numpy(distinct.indices.take(codes)), distinct.dictionary
 
 
 def among(names: pa.Array, wanted: Iterable[str]) -> NDArray[np.bool_]:

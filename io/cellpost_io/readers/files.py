@@ -112,3 +112,17 @@ def visible_files(folder: Location, *, recursive: bool = False) -> dict[Location
         for file, info in folder.files(recursive=recursive).items()
         if not any(part.startswith((".", "_")) for part in file.address[len(folder.address) :].split("/"))
     }
+
+
+def line_runs(stream: pa.NativeFile, size: int, total: int = 1 << 62) -> Iterator[bytes]:
+    """The next `total` bytes, as runs of whole lines of about `size` bytes."""
+    rest = b""
+    while fresh := stream.read(min(size, total)):
+        total -= len(fresh)
+        if cut := fresh.rfind(b"\n") + 1 or fresh.rfind(b"\r") + 1:
+            yield b"".join([rest, memoryview(fresh)[:cut]]) if rest or cut < len(fresh) else fresh
+            rest = fresh[cut:]
+        else:
+            rest += fresh
+    if rest:
+        yield rest

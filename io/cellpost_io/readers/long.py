@@ -48,7 +48,7 @@ def is_long(table: Table, options: ReadOptions) -> bool:
     if "barcodeid" in table.keywords or (cell and options.get("gene_column")):
         return True
     # A matrix may have a gene called FEAT or TARGET.
-    return bool(cell) and gene is not None and (table.first.holds_text(gene) or table.keywords[gene] in names.GENE[:6])
+    return bool(cell) and gene is not None and (table.first.holds_text(gene) or table.keywords[gene] in names.GENE_ID)
 
 
 def open_long(table: Table, codebook: Codebook | None, options: ReadOptions) -> Source:
@@ -58,7 +58,7 @@ def open_long(table: Table, codebook: Codebook | None, options: ReadOptions) -> 
         if (name := str(options.get(f"{role}_column") or "")) and (role, name) != ("count", "none")
     }
     found = {
-        "cell": table.find(*names.CELL[:-2]) if "barcodeid" in table.keywords else table.find(*names.CELL),
+        "cell": table.find(*names.CELL_ID) if "barcodeid" in table.keywords else table.find(*names.CELL),
         "gene": table.find(*names.GENE, "barcodeid"),
         "count": None if options.get("count_column") else table.find(*names.COUNT),
         "dist": table.find("dist", "hammingdistance"),
@@ -96,7 +96,13 @@ def open_long(table: Table, codebook: Codebook | None, options: ReadOptions) -> 
     notes = table.notes
     if "experiment" in roles:
         notes.append("Cell ids start again in each experiment, so cells are named EXPERIMENT_CELL.")
-    if words is not None and "cellindex" in table.keywords:
+    if words is not None and table.keywords[roles["cell"]] == "cellindex":
+        batches = (batch for share in table.shares() for _, batch in share.read([roles["cell"]], [], coded=True))
+        if all(encode(batch.column(0), table.name, "cell_index")[1].to_pylist() == ["-1"] for batch in batches):
+            raise InputError(
+                f"{table.name} has no molecule in a cell: MERlin leaves cell_index at -1. "
+                "Give its barcodes_per_feature.csv."
+            )
         notes.append("MERlin leaves blanks out of barcodes.csv by default; barcodes_per_feature.csv has them.")
     flagged = ", exact and corrected" if roles.keys() & {"dist", "exact", "corrected"} else ""
     pieces = [partial(_read, share, layout) for share in table.shares()]
@@ -202,11 +208,11 @@ def _within_experiments(
     cell: NDArray[Any], cells: pa.Array, outside: NDArray[np.bool_], experiment: NDArray[Any], experiments: pa.Array
 ) -> tuple[NDArray[Any], pa.Array, NDArray[np.bool_]]:
     pairs = from_numpy(experiment.astype(np.int64) * len(cells) + cell).dictionary_encode()
-    first, second = np.divmod(pairs.dictionary.to_numpy(), len(cells))
+    first, second = np.divmod(to_numpy(pairs.dictionary), len(cells))
     joined = pc.binary_join_element_wise(
         experiments.take(from_numpy(first)), cells.take(from_numpy(second)), strings(["_"])[0]
     )
-    return pairs.indices.to_numpy(), joined, outside[second]
+    return to_numpy(pairs.indices), joined, outside[second]
 
 
 def _named_by_row(numbers: pa.Array, words: pa.Array, source: str) -> pa.Array:

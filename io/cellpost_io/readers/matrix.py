@@ -16,7 +16,7 @@ from cellpost_io.counts import Codebook, Counts, Source
 from cellpost_io.errors import InputError
 from cellpost_io.options import ReadOptions
 from cellpost_io.readers import names
-from cellpost_io.readers.blocks import block, by_cell, gene_table, sparse
+from cellpost_io.readers.blocks import among_genes, block, by_cell, gene_table, sparse
 from cellpost_io.readers.columns import among, as_text, from_numpy, is_number, listing, strings, to_numpy, whole
 from cellpost_io.readers.metadata import read_metadata
 from cellpost_io.readers.tables import Share, Table
@@ -198,7 +198,7 @@ def _read_genes(
                 row += len(values)
                 if len(keep) == len(values):
                     part = sparse(values.T if keep.all() else values[keep].T)
-                    yield csr_array((part.data, part.indices + np.int32(first), part.indptr), (len(cells), len(genes)))
+                    yield among_genes(part, first, len(genes))
         if row != len(kept):
             raise InputError(
                 f"{shares[0].name} names {len(kept):,} genes but has {row:,} rows of counts. Fill in or remove empty rows."

@@ -16,7 +16,7 @@ from pyarrow import csv as arrow_csv
 from cellpost_io.errors import InputError
 from cellpost_io.readers import blocks
 from cellpost_io.readers.columns import keyword
-from cellpost_io.readers.files import is_compressed, reading
+from cellpost_io.readers.files import is_compressed, line_runs, reading
 from cellpost_io.storage import Location
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None")
@@ -131,24 +131,15 @@ class TextTable:
 
     def _chunks(self, span: tuple[int, int] | None) -> Iterator[tuple[int, bytes]]:
         """Runs of whole lines, each with its offset."""
-        size = 4 * blocks.BLOCK
         with self.file.open() if span else self.file.stream() as stream:
             if span:
                 offset, stop = (_line_start(stream, end) if end > self._start else end for end in span)
                 stream.seek(offset)
             else:
                 offset, stop = len(stream.read(self._start)), 1 << 62
-            rest = b""
-            while fresh := stream.read(min(size, stop - offset - len(rest))):
-                cut = fresh.rfind(b"\n") + 1 or fresh.rfind(b"\r") + 1
-                if cut:
-                    chunk, rest = b"".join([rest, memoryview(fresh)[:cut]]), fresh[cut:]
-                    yield offset, chunk
-                    offset += len(chunk)
-                else:
-                    rest += fresh
-            if rest:
-                yield offset, rest
+            for chunk in line_runs(stream, 4 * blocks.BLOCK, stop - offset):
+                yield offset, chunk
+                offset += len(chunk)
 
     def read(
         self, span: tuple[int, int] | None, ids: Sequence[int], numbers: Sequence[int], *, coded: bool = False
