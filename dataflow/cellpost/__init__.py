@@ -1,0 +1,32 @@
+"""Expression estimates with honest uncertainty, from MERFISH and scRNA-seq counts.
+
+Each function's module is imported on first use, so that importing cellpost costs nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cellpost.api.impute import impute as impute
+    from cellpost.api.quantify import quantify as quantify
+    from cellpost.api.results import Result as Result
+    from cellpost.api.results import open as open
+    from cellpost_io.errors import InputError as InputError
+
+_HOMES = {
+    "InputError": "cellpost_io.errors",
+    "Result": "cellpost.api.results",
+    "impute": "cellpost.api.impute",
+    "open": "cellpost.api.results",
+    "quantify": "cellpost.api.quantify",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'cellpost' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(_HOMES)

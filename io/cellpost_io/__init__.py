@@ -1,0 +1,1 @@
+"""Schemas, readers, the result store and exports. No Dask and no models."""

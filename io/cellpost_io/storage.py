@@ -116,7 +116,7 @@ class Location:
         with self.open() as file:
             return file.read_buffer()
 
-    def write(self, content: bytes | pa.Buffer) -> None:
+    def write(self, content: bytes | memoryview | pa.Buffer) -> None:
         """Store a file so that it appears whole or not at all."""
         if not self.is_local:
             with self.filesystem.open_output_stream(self.path, compression=None) as stream:
@@ -159,7 +159,9 @@ def _bucket(root: str, options: str, environment: tuple[tuple[str, str], ...]) -
         given.pop("region", None)
         return fs.GcsFileSystem(anonymous=anonymous, **given), bucket
     if scheme == "s3":
-        endpoint = given.get("endpoint_override") or settings.get("AWS_ENDPOINT_URL_S3") or settings.get("AWS_ENDPOINT_URL")
+        endpoint = (
+            given.get("endpoint_override") or settings.get("AWS_ENDPOINT_URL_S3") or settings.get("AWS_ENDPOINT_URL")
+        )
         region = given.get("region") or settings.get("AWS_REGION") or settings.get("AWS_DEFAULT_REGION")
         region = region or ("us-east-1" if endpoint else fs.resolve_s3_region(bucket))
         given |= {"endpoint_override": endpoint, "region": region}
@@ -168,5 +170,8 @@ def _bucket(root: str, options: str, environment: tuple[tuple[str, str], ...]) -
     account = host.partition(".")[0] or settings.get("AZURE_STORAGE_ACCOUNT_NAME")
     if not account:
         raise InputError(f"{root} names no account. Write abfs://CONTAINER@ACCOUNT or set AZURE_STORAGE_ACCOUNT_NAME.")
-    keys = {"account_key": settings.get("AZURE_STORAGE_ACCOUNT_KEY"), "sas_token": settings.get("AZURE_STORAGE_SAS_TOKEN")}
+    keys = {
+        "account_key": settings.get("AZURE_STORAGE_ACCOUNT_KEY"),
+        "sas_token": settings.get("AZURE_STORAGE_SAS_TOKEN"),
+    }
     return fs.AzureFileSystem(account, **keys), container

@@ -1,0 +1,1 @@
+"""The public functions: check the options, open the inputs, run a graph."""

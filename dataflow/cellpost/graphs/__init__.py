@@ -1,0 +1,1 @@
+"""Dask graphs: partition, map a kernel, combine, write. No mathematics."""

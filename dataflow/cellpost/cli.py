@@ -1,0 +1,55 @@
+"""The `cellpost` command. Exit status: 0 done, 2 bad input or usage, 1 anything else."""
+
+import logging
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from cellpost.commands.impute import impute
+from cellpost.commands.quantify import quantify
+from cellpost_io.errors import InputError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(quantify)
+app.command()(impute)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"cellpost {version('cellpost')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Show no progress.")] = False,
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Expression estimates with honest uncertainty, from MERFISH and scRNA-seq counts."""
+    log = logging.getLogger("cellpost")
+    log.setLevel(logging.WARNING if quiet else logging.INFO)
+    log.handlers = [_Lines()]
+
+
+class _Lines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), file=sys.stderr)
+
+
+def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # runs use one anyway; idle threads only slow the start
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled run ends its cluster's jobs too
+    try:
+        app(prog_name="cellpost")
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except (OSError, MemoryError) as error:
+        cause = " ".join([str(error).rstrip("."), *getattr(error, "__notes__", [])]) or "Out of memory"
+        print(f"Error: {cause}. Once that is mended, run the same command again to resume.", file=sys.stderr)
+        sys.exit(1)

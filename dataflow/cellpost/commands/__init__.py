@@ -1,0 +1,1 @@
+"""The commands, each a thin layer over the function of its name. They import it only when run."""

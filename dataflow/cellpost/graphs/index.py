@@ -1,0 +1,174 @@
+"""The one task that sees every id: it fixes the order of cells and genes, and the partitions' bounds."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cellpost.graphs import join
+from cellpost.graphs.inputs import Inputs, Side
+from cellpost_io import staging
+from cellpost_io.bundle import Bundle
+from cellpost_io.errors import InputError, some
+from cellpost_io.limits import check_limit
+from cellpost_io.schemas import portable
+from cellpost_io.storage import Location
+
+_FEWEST_CELLS, _MOST_CELLS, _MOST_PARTS = 32, 32_768, 99_999
+
+
+def build_index(pieces: list[Bundle], inputs: Inputs, work: Location, seed: int, entries: int) -> Bundle:
+    """Write a batch of cells for each partition of about `entries` values, and say where their counts lie."""
+    source, warnings = inputs.source, list[str]()
+    blocks = [block for piece in pieces for block in piece["blocks"]]
+    if not blocks:
+        raise InputError(f"{source.name} holds no cell with counts. Check that it is the intended file.")
+    if len({block["flagged"] for block in blocks}) > 1:
+        raise InputError(
+            f"{source.name}: only some parts say which calls were corrected. Give all parts the same columns."
+        )
+    genes = _genes(pieces, inputs, warnings)
+    cells = _cells(
+        (staging.read_batches(work / block["file"], fields=[0])["cell"] for block in blocks), inputs, warnings
+    )
+    facts, cells = _side_information(cells, inputs, seed, warnings)
+
+    size = int(np.clip(entries // genes.num_rows, _FEWEST_CELLS, _MOST_CELLS))
+    size = max(size, -(-cells.num_rows // _MOST_PARTS))
+    batches = cells.combine_chunks().to_batches(size)
+    staging.write_batches(work / "index.arrow", batches)
+    bounds = [i * size if source.ordered else batch["cell"][0].as_py() for i, batch in enumerate(batches)]
+    side = inputs.gene_features
+    return facts | {
+        "name": source.name,
+        "cells": cells.num_rows,
+        "partitions": len(batches),
+        "partition_cells": size,
+        "genes": genes["gene"].to_pylist(),
+        "gene_metadata": portable(genes),
+        "gene_features": side and join.features(genes["gene"], side, "gene", warnings),
+        "written": _written(genes, inputs, warnings),
+        "readouts": _readouts(pieces),
+        "unassigned": sum(piece["unassigned"] for piece in pieces),
+        "warnings": warnings,
+        "flagged": blocks[0]["flagged"],
+        "slices": _slices(blocks, bounds, source.ordered),
+    }
+
+
+def _genes(pieces: list[Bundle], inputs: Inputs, warnings: list[str]) -> pa.Table:
+    source, codebook = inputs.source, inputs.codebook
+    seen = _union(piece["genes"]["gene"] for piece in pieces)
+    if codebook is None:
+        genes = pa.table({"gene": seen.sort()}) if source.genes is None else source.genes
+        if not genes.num_rows:
+            raise InputError(f"{source.name} holds no gene. Check that it is the intended file.")
+        check_limit("genes", genes.num_rows, source.name)
+        return genes
+    words = pa.array(codebook.genes, pa.string())
+    absent = pc.invert(pc.is_in(words, seen))
+    if source.genes is not None and absent.true_count:
+        names = some(words.filter(absent))
+        warnings.append(f"{source.name} has no column for {absent.true_count:,} words, taken as never called: {names}.")
+    digits = codebook.words.astype(np.uint8) + ord("0")
+    return pa.table({"gene": words, "codeword": [row.tobytes().decode() for row in digits]})
+
+
+def _written(genes: pa.Table, inputs: Inputs, warnings: list[str]) -> Any:
+    if inputs.codebook is not None:
+        return np.flatnonzero(~inputs.codebook.blank)
+    if inputs.genes is None or inputs.genes.table is None:
+        return np.arange(genes.num_rows)
+    wanted = inputs.genes.table["gene"]
+    names = [genes[name] for name in ("gene", "name", "id") if name in genes.column_names]
+    names = pa.chunked_array([chunk for column in names for chunk in column.cast(pa.string()).chunks])
+    unknown = wanted.filter(pc.invert(pc.is_in(wanted, names)))
+    if len(unknown) == len(wanted):
+        raise InputError(
+            f"{inputs.genes.name} matches no gene: it has {some(wanted, 3)}, and the input has "
+            f"{some(genes['gene'], 3)}. Use the input's own gene names."
+        )
+    if len(unknown):
+        warnings.append(f"{inputs.genes.name} has {len(unknown):,} genes that the input lacks: {some(unknown)}.")
+    return np.flatnonzero(np.asarray(pc.is_in(names, wanted)).reshape(-1, genes.num_rows).any(axis=0))
+
+
+def _cells(ids: Iterator[pa.Array], inputs: Inputs, warnings: list[str]) -> pa.Table:
+    """Ids with the input's metadata: in the order of a matrix's rows, otherwise sorted."""
+    source = inputs.source
+    metadata = source.cells and source.cells()
+    if source.ordered:
+        cells = pa.concat_arrays(list(ids))
+        ordered = cells.sort()
+        if len(repeated := pc.unique(ordered[1:].filter(pc.equal(ordered[1:], ordered[:-1])))):
+            raise InputError(
+                f"{source.name} has more than one row for the cells {some(repeated)}. Give each cell its own id."
+            )
+    else:
+        cells = _union(ids)
+    side = Side(f"The cell metadata of {source.name}", metadata)
+    if not source.ordered:
+        if metadata is not None and pc.any(pc.is_in(cells, metadata["cell"])).as_py():
+            cells = _union([cells, metadata["cell"]])  # cells without calls keep their rows
+        cells = cells.sort()
+    if metadata is None or metadata.num_columns == 1:
+        return pa.table({"cell": cells})
+    table = portable(join.match(cells, side, "cell", warnings))
+    # A leading underscore marks the run's own columns in staged files.
+    table = table.rename_columns([f"input{name}" if name.startswith("_") else name for name in table.column_names])
+    return table.add_column(0, "cell", cells)
+
+
+def _side_information(cells: pa.Table, inputs: Inputs, seed: int, warnings: list[str]) -> tuple[Bundle, pa.Table]:
+    rank = np.empty(cells.num_rows, np.int32)
+    rank[np.asarray(pc.sort_indices(cells["cell"]))] = np.random.default_rng(seed).permutation(cells.num_rows)
+    facts: Bundle = {"labels": [], "batches": [], "label_sizes": np.zeros(0, np.int64)}
+    columns: dict[str, Any] = {"_rank": rank}
+    if inputs.labels is not None:
+        facts["labels"], columns["_label"] = join.groups(cells, inputs.labels, warnings)
+        facts["label_sizes"] = np.bincount(columns["_label"] + 1)[1:]
+    if inputs.batches is not None:
+        facts["batches"], columns["_batch"] = join.groups(cells, inputs.batches, warnings)
+    if inputs.cell_features is not None:
+        features = join.features(cells["cell"], inputs.cell_features, "cell", warnings)
+        columns["_features"] = pa.FixedSizeListArray.from_arrays(features.ravel(), features.shape[1])
+    for name, values in columns.items():
+        cells = cells.append_column(name, [values])
+    return facts, cells
+
+
+def _union(arrays: Iterable[Any]) -> pa.Array:
+    """The distinct values. Merging whenever the pending ones outnumber the known keeps time and memory linear."""
+    chunks, pending = [pa.array([], pa.string())], 0
+    for array in arrays:
+        chunks += getattr(array, "chunks", [array])
+        pending += len(array)
+        if pending > len(chunks[0]):
+            chunks, pending = [pc.unique(pa.chunked_array(chunks))], 0
+    return pc.unique(pa.chunked_array(chunks)) if pending else chunks[0]
+
+
+def pool_readouts(tables: list[pa.Table]) -> pa.Table:
+    pooled = pa.concat_tables(tables).group_by(["gene", "readout"], use_threads=False).aggregate([("count", "sum")])
+    return pooled.rename_columns({"count_sum": "count"}).sort_by([("gene", "ascending"), ("readout", "ascending")])
+
+
+def _readouts(pieces: list[Bundle]) -> pa.Table | None:
+    tables = [piece["readouts"] for piece in pieces if piece["readouts"] is not None]
+    return pool_readouts(tables) if tables else None
+
+
+def _slices(blocks: list[Bundle], bounds: list[Any], ordered: bool) -> list[dict[str, list[int]]]:
+    """For each partition, the first and last batch of each staged file that may hold its cells."""
+    slices: list[dict[str, list[int]]] = [{} for _ in bounds]
+    row = 0
+    for block in blocks:
+        for batch, (rows, first, last) in enumerate(block["batches"]):
+            low, high = (row, row + rows - 1) if ordered else (first, last)
+            for partition in range(bisect_right(bounds, low) - 1, bisect_right(bounds, high)):
+                slices[partition].setdefault(block["file"], [batch, batch])[1] = batch
+            row += rows
+    return slices
