@@ -7,18 +7,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cellpost.api.codebook import codebook as codebook
     from cellpost.api.impute import impute as impute
     from cellpost.api.quantify import quantify as quantify
     from cellpost.api.results import Result as Result
     from cellpost.api.results import open as open
+    from cellpost.api.simulate import simulate_merfish as simulate_merfish
+    from cellpost.api.simulate import simulate_scrna as simulate_scrna
     from cellpost_io.errors import InputError as InputError
 
 _HOMES = {
     "InputError": "cellpost_io.errors",
     "Result": "cellpost.api.results",
+    "codebook": "cellpost.api.codebook",
     "impute": "cellpost.api.impute",
     "open": "cellpost.api.results",
     "quantify": "cellpost.api.quantify",
+    "simulate_merfish": "cellpost.api.simulate",
+    "simulate_scrna": "cellpost.api.simulate",
 }
 
 

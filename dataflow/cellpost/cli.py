@@ -8,13 +8,17 @@ from typing import Annotated
 
 import typer
 
+from cellpost.commands.codebook import codebook
 from cellpost.commands.impute import impute
 from cellpost.commands.quantify import quantify
+from cellpost.commands.simulate import simulate
 from cellpost_io.errors import InputError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(quantify)
 app.command()(impute)
+app.command()(codebook)
+app.add_typer(simulate, name="simulate")
 
 
 def _print_version(asked: bool) -> None:

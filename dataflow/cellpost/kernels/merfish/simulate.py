@@ -20,6 +20,18 @@ class Calls:
     corrected_bit: NDArray[np.int32]
     """The bit in which the readout differs from the word called; -1 for an exact call."""
 
+    def counts(self, shape: tuple[int, ...]) -> NDArray[np.intp]:
+        """Calls by cell and word."""
+        return np.bincount(self.cell * np.intp(shape[1]) + self.word, minlength=shape[0] * shape[1]).reshape(shape)
+
+    def readouts(self, words: NDArray[np.bool_]) -> tuple[NDArray[np.int32], NDArray[np.bool_]]:
+        """The distinct readouts as rows of bits, after each call's index among them."""
+        bits = words.shape[1]
+        kinds = self.word * (bits + 1) + self.corrected_bit + 1
+        seen = np.bincount(kinds) > 0
+        word, column = np.divmod(np.flatnonzero(seen), bits + 1)
+        return np.cumsum(seen, dtype=np.int32)[kinds] - 1, words[word] ^ (column[:, None] - 1 == np.arange(bits))
+
 
 @dataclass(frozen=True)
 class Tissue:

@@ -1,0 +1,42 @@
+"""Codebooks as tables, in the layouts that are written."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from cellpost_io.counts import Codebook
+from cellpost_io.readers.columns import from_numpy, strings
+
+
+def numbered(prefix: str, count: int) -> list[str]:
+    """Names that sort in their own order.
+
+    >>> numbered("Gene", 10)[::9]
+    ['Gene01', 'Gene10']
+    """
+    width = len(str(count))
+    return [f"{prefix}{number:0{width}}" for number in range(1, count + 1)]
+
+
+def bit_strings(words: NDArray[Any]) -> pa.Array:
+    """Rows of bits as text."""
+    offsets = np.arange(len(words) + 1, dtype=np.int32) * np.int32(words.shape[1])
+    digits = words.astype(np.uint8, order="C") + np.uint8(ord("0"))
+    return pa.StringArray.from_buffers(len(words), pa.py_buffer(offsets), pa.py_buffer(digits))
+
+
+def plain_table(book: Codebook) -> pa.Table:
+    """`feat`, `codeword` and `expressed`, as MERFISHtools has them."""
+    expressed = from_numpy((~book.blank).astype(np.int32))
+    return pa.table({"feat": strings(book.genes), "codeword": bit_strings(book.words), "expressed": expressed})
+
+
+def wide_table(book: Codebook) -> pa.Table:
+    """A column for each bit, as a MERSCOPE has them. Only its name marks a blank."""
+    names = strings(book.genes)
+    bits = zip(
+        numbered("bit", book.words.shape[1]), map(from_numpy, book.words.T.astype(np.int32, order="C")), strict=True
+    )
+    return pa.table({"name": names, "id": names, "barcodeType": strings(["merfish"] * len(names)), **dict(bits)})

@@ -1,0 +1,39 @@
+"""Outputs that are one small table."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import csv
+
+from cellpost_io.errors import InputError
+from cellpost_io.storage import Location, PathLike
+
+_ENDINGS = (".parquet", ".csv", ".tsv")
+
+
+def table_target(output: PathLike, inputs: Iterable[Any], *, overwrite: bool) -> Location:
+    """Check before any work that a table may be written here. `inputs` are never replaced."""
+    target = Location.of(output)
+    if not target.name.endswith(_ENDINGS) or target.is_folder():
+        raise InputError(f"{target} cannot hold the table. Name a file that ends in {' or '.join(_ENDINGS)}.")
+    refuse_replacing(target, inputs, overwrite=overwrite)
+    return target
+
+
+def refuse_replacing(target: Location, inputs: Iterable[Any], *, overwrite: bool) -> None:
+    if any(Location.of(given) == target for given in inputs if isinstance(given, str | os.PathLike | Location)):
+        raise InputError(f"{target} is an input, and the output would replace it. Choose another output.")
+    if target.exists() and not overwrite:
+        raise InputError(f"{target} already exists. Choose another output, or add --overwrite.")
+
+
+def write_table(target: Location, table: pa.Table) -> None:
+    """Write the format that the name's ending says."""
+    with target.writing() as scratch:
+        if target.name.endswith(".parquet"):
+            pq.write_table(table, scratch, compression="zstd")
+        else:
+            csv.write_csv(table, scratch, csv.WriteOptions(delimiter="\t" if target.name.endswith(".tsv") else ","))
