@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 from urllib.parse import parse_qsl
 
 import pyarrow as pa
@@ -152,7 +152,8 @@ class Location:
 @cache
 def _bucket(root: str, options: str, environment: tuple[tuple[str, str], ...]) -> tuple[fs.FileSystem, str]:
     """Connect once for each bucket and set of credentials."""
-    given, settings = dict(parse_qsl(options)), dict(environment)
+    given: dict[str, Any] = dict(parse_qsl(options))
+    settings = dict(environment)
     anonymous = given.pop("anonymous", "false").lower() == "true"
     scheme, bucket = root.split("://")
     if scheme == "gs":

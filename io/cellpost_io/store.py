@@ -138,7 +138,7 @@ class Store:
     def intact(self, entry: Entry) -> bool:
         """Whether a file still has the bytes that were written."""
         file = self.root / entry["file"]
-        return file.exists() and zlib.crc32(file.read()) == entry["crc32"]
+        return file.exists() and bool(zlib.crc32(file.read()) == entry["crc32"])
 
     def commit(self, parts: list[Entry], tables: list[Entry], facts: Mapping[str, Any]) -> None:
         """Check that every file is this run's, drop what an older result left, and write the manifest."""

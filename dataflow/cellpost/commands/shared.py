@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, cast
 
 from typer import Argument, Option
 
@@ -48,10 +48,8 @@ def with_options(*groups: Literal["Reading", "Running"]) -> Callable[[Command], 
         parameters = [own for own in signature.parameters.values() if own.kind is not own.VAR_KEYWORD]
         for group in groups:
             for name, (kind, metavar, text) in _GROUPS[group].items():
-                annotation = Annotated[
-                    kind | None,
-                    Option(f"--{name.replace('_', '-')}", metavar=metavar, help=text, rich_help_panel=group),
-                ]  # type: ignore[valid-type]
+                option = Option(f"--{name.replace('_', '-')}", metavar=metavar, help=text)
+                annotation = cast(Any, Annotated)[kind | None, option]
                 parameters.append(
                     inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
                 )

@@ -1,6 +1,7 @@
 """Where graphs run: threads, a local cluster, a job queue, or a scheduler that is already up."""
 
 import logging
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -137,6 +138,7 @@ def _start(kind: str, workers: int | None, memory: int | None) -> Any:
         memory=memory or settings["memory"] or "4GiB",
         scheduler_options={"dashboard_address": _LOOPBACK["dashboard_address"]} | dict(settings["scheduler-options"]),
         # Anyone who reaches a scheduler can run code as its owner, so a shared machine always gets TLS.
+        shared_temp_directory=settings["shared-temp-directory"] or os.getcwd(),  # for the run's own keys
         security=security if security.require_encryption else True,
     )
     cluster.adapt(minimum_jobs=workers or 4, maximum_jobs=workers or 4)  # unlike scale(), replaces lost jobs

@@ -50,7 +50,7 @@ def _on_threads(root: Delayed, steps: Sequence[Delayed], advance: Callable[[], N
     callbacks = [(None, None, None, lambda key, *_: advance() if key in counted else None, None)]  # after each task
     pool = ThreadPoolExecutor(dask.config.get("num_workers", CPU_COUNT))
     try:
-        return dask.compute(root, scheduler="threads", pool=pool, callbacks=callbacks, optimize_graph=False)[0]
+        return root.compute(scheduler="threads", pool=pool, callbacks=callbacks, optimize_graph=False)
     except Exception:
         pool.shutdown(cancel_futures=True)  # no task may still be writing while a failed run is tidied up
         raise

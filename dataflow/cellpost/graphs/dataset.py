@@ -68,12 +68,14 @@ class Dataset:
         """A partition's ids and metadata, and its cells."""
         rows = staging.read_batches(self.work / f"partitions/{partition}.arrow")
         table = pa.table(rows.select([name for name in rows.schema.names if not name.startswith("_")]))
-        side = {
+        side: dict[str, Any] = {
             name: np.asarray(rows[f"_{name}"]) for name in ("rank", "label", "batch") if f"_{name}" in rows.schema.names
         }
         if "_features" in rows.schema.names:
             side["features"] = np.asarray(rows["_features"].flatten()).reshape(rows.num_rows, -1)
-        matrices = {name: staging.unpack(rows, name, len(self.genes)) for name in ("counts", "corrected")}
+        matrices: dict[str, Any] = {
+            name: staging.unpack(rows, name, len(self.genes)) for name in ("counts", "corrected")
+        }
         return table, Cells(**side, **matrices, partition=partition)
 
     def load(self, partition: int) -> Cells:
@@ -100,7 +102,7 @@ def _pick(data: Dataset, partition: int, keep: Callable[[Cells], NDArray[np.bool
 
 
 def _concatenate(pieces: Sequence[Cells]) -> Cells:
-    fields = {}
+    fields: dict[str, Any] = {}
     for name, first in vars(pieces[0]).items():
         if first is not None:
             join = partial(sparse.vstack, format="csr") if sparse.issparse(first) else np.concatenate

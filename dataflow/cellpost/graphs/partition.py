@@ -66,7 +66,7 @@ def _stage(piece: Any, layout: tuple[str, bool, Codebook | None], work: Location
     name, ordered, codebook = layout
 
     def stage() -> Bundle:
-        blocks, genes, readouts, unassigned = [], pa.array([], pa.string()), None, 0
+        blocks, genes, readouts, unassigned = list[Bundle](), pa.array([], pa.string()), None, 0
         for counts in piece():
             unassigned += counts.unassigned
             if not len(counts.cells):
