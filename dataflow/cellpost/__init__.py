@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cellpost.api.codebook import codebook as codebook
+    from cellpost.api.error_rates import error_rates as error_rates
     from cellpost.api.impute import impute as impute
     from cellpost.api.quantify import quantify as quantify
     from cellpost.api.results import Result as Result
@@ -20,6 +21,7 @@ _HOMES = {
     "InputError": "cellpost_io.errors",
     "Result": "cellpost.api.results",
     "codebook": "cellpost.api.codebook",
+    "error_rates": "cellpost.api.error_rates",
     "impute": "cellpost.api.impute",
     "open": "cellpost.api.results",
     "quantify": "cellpost.api.quantify",

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from cellpost.commands.codebook import codebook
+from cellpost.commands.error_rates import error_rates
 from cellpost.commands.impute import impute
 from cellpost.commands.quantify import quantify
 from cellpost.commands.simulate import simulate
@@ -17,6 +18,7 @@ from cellpost_io.errors import InputError
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(quantify)
 app.command()(impute)
+app.command()(error_rates)
 app.command()(codebook)
 app.add_typer(simulate, name="simulate")
 

@@ -18,7 +18,7 @@ Decoding = Literal["exact", "totals", "flagged"]
 """What was counted: exact calls alone, exact and corrected calls together, or each kind on its own."""
 
 _NEGLIGIBLE = 1e-3  # miscalls to far words are left out while they sum to less than this share of the right calls
-_MOST_PAIRS = 2**24
+MOST_PAIRS = 2**24
 _LEAST_RATE = 1e-12  # keeps the odds finite
 
 
@@ -64,7 +64,9 @@ def call_probabilities(words: Array, rates: Array, source: Array, target: Array)
     reads = np.stack([1 - flip[:, 0], flip[:, 0], flip[:, 1], 1 - flip[:, 1]], axis=1)
     out = np.empty((2, len(source)))
     pairs = source.astype(np.int32, copy=False), target.astype(np.int32, copy=False)
-    _multiply_bits(np.array(words, np.uint8, order="C"), reads, reads[:, [1, 0, 3, 2]].ravel() / reads.ravel(), *pairs, out)
+    _multiply_bits(
+        np.array(words, np.uint8, order="C"), reads, reads[:, [1, 0, 3, 2]].ravel() / reads.ravel(), *pairs, out
+    )
     return out
 
 
@@ -105,7 +107,7 @@ def reach(words: Array, rates: Array, decoding: Decoding) -> int:
     called = call_probabilities(words, rates, source, target)[: 1 if decoding == "exact" else 2].sum(0)
     mass = np.bincount(distance, called)
     matters = np.cumsum(mass[::-1])[::-1] > _NEGLIGIBLE * mass[0]
-    fits = np.cumsum(np.bincount(distance)) * len(words) / len(chosen) <= _MOST_PAIRS
+    fits = np.cumsum(np.bincount(distance)) * len(words) / len(chosen) <= MOST_PAIRS
     nearest = distance[distance > 0].min(initial=words.shape[1])
     return int(max(np.flatnonzero(matters & fits).max(initial=0), nearest))
 

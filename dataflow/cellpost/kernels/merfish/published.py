@@ -1,0 +1,106 @@
+"""The model of Köster et al. 2019: joint maximum likelihood per cell, then a flat prior with the miscalls fixed."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csc_array, diags_array, hstack, vstack
+
+from cellpost.kernels.jit import jit
+from cellpost.kernels.merfish.calls import Array, Channel
+from cellpost.kernels.merfish.posterior import Entries
+
+_SWEEPS = 500
+_TOLERANCE = 0.01  # calls
+_LEAST_REACH = 1e-7  # noise that is called more rarely than this has no rate worth reporting
+
+
+class Solution(NamedTuple):
+    events: Array
+    """Cells by genes: the calls, right or wrong, that are attributed to each gene's molecules, rounded."""
+    noise_rate: Array
+    """Noise molecules for each real one; NaN where that cannot be measured."""
+    converged: Array
+
+
+class Urns:
+    """Each gene's urn, and one for noise if there are blanks to measure it."""
+
+    def __init__(self, channel: Channel, blank: Array) -> None:
+        self.words, self.genes = len(blank), np.flatnonzero(~blank)
+        self.called = 1 - channel.dropout[self.genes]
+        self.noise_called = channel.noise.sum() if blank.any() else 0.0
+        calls = csc_array(channel.miscalls + vstack([diags_array(own) for own in channel.own]))[:, self.genes]
+        # Sources are measured in calls, so that each column sums to 1.
+        columns = [calls @ diags_array(1 / self.called)]
+        if self.noise_called > 0:
+            columns.append(csc_array(channel.noise.reshape(-1, 1) / self.noise_called))
+        self.matrix = hstack(columns, "csc")
+        self.right = channel.own.sum(0)[self.genes] / self.called
+
+    def solve(self, calls: Array) -> Solution:
+        """Fit each cell, given float32 counts of cells by (kinds times words)."""
+        events = np.zeros((len(calls), self.matrix.shape[1]), np.float32)
+        genes = events[:, : len(self.genes)]
+        totals = calls.reshape(len(calls), -1, self.words).sum(1)
+        genes[:] = totals[:, self.genes]
+        # A gene without a call of its own is absent, unless its molecules are often called as other words.
+        genes += np.float32(0.01) * (self.right < 2 / 3)
+        events[:, len(self.genes) :] = 0.01 * totals.sum(1, keepdims=True)
+        converged = np.empty(len(calls), bool)
+        indptr, indices = self.matrix.indptr.astype(np.uint32), self.matrix.indices.astype(np.uint32)
+        _maximise(calls, indptr, indices, self.matrix.data, events, converged)
+        noise_rate = np.full(len(calls), np.nan, np.float32)
+        if self.noise_called > _LEAST_REACH:
+            molecules = (genes / self.called).sum(1)
+            np.divide(events[:, -1] / self.noise_called, molecules, out=noise_rate, where=molecules > 0)
+        return Solution(np.rint(genes), noise_rate, converged)
+
+
+def entries(events: Array, dropout: Array) -> Entries:
+    """The posteriors X = n + NegativeBinomial(n + 1, 1 - dropout), for n of cells by genes."""
+    none, one = np.zeros(events.shape, np.float32), np.ones(events.shape, np.float32)
+    own = np.stack([1 - dropout, np.zeros_like(dropout)])
+    return Entries(np.ascontiguousarray(events, np.float32), none, none, none, one * np.inf, one, one, own)
+
+
+@jit
+def _maximise(calls: Array, indptr: Array, indices: Array, chances: Array, events: Array, converged: Array) -> None:
+    """Space-alternating EM (Fessler and Hero 1994) on each cell's Poisson likelihood, from and into `events`."""
+    sources = events.shape[1]
+    starts, outcome, chance = np.zeros(sources + 1, np.uint32), np.empty_like(indices), np.empty_like(chances)
+    x, expected = np.empty(sources), np.empty(calls.shape[1])
+    for cell in range(len(calls)):
+        # Only outcomes that were seen enter the likelihood's sum, so each urn is cut down to those.
+        seen, kept = calls[cell], np.uint32(0)
+        for t in range(len(seen)):
+            expected[t] = 0.0
+        for s in range(sources):
+            x[s] = events[cell, s]
+            if x[s] > 0:
+                for i in range(indptr[s], indptr[s + 1]):
+                    outcome[kept], chance[kept] = indices[i], chances[i]
+                    kept += np.uint32(seen[indices[i]] > 0)
+                for i in range(starts[s], kept):
+                    expected[outcome[i]] += chance[i] * x[s]
+            starts[s + 1] = kept
+        change = 0.0
+        for _ in range(_SWEEPS):
+            change = 0.0
+            for s in range(sources):
+                slope = curvature = 0.0
+                for i in range(starts[s], starts[s + 1]):
+                    share = chance[i] / max(expected[outcome[i]], 1e-12)
+                    slope += share * seen[outcome[i]]
+                    curvature += share * share * seen[outcome[i]]
+                # The EM step x <- x * slope, taken from the origin that is exact when one outcome dominates.
+                step = max(slope * (slope - 1) / curvature, -x[s]) if curvature > 0 else -x[s]
+                if step != 0:
+                    x[s] += step
+                    change = max(change, abs(step))
+                    for i in range(starts[s], starts[s + 1]):
+                        expected[outcome[i]] += chance[i] * step
+            if change < _TOLERANCE:
+                break
+        converged[cell] = change < _TOLERANCE
+        for s in range(sources):
+            events[cell, s] = x[s]
