@@ -1,5 +1,7 @@
 """Real programs for the tests, all on loopback."""
 
+import hashlib
+import json
 import os
 import shutil
 import socket
@@ -65,6 +67,16 @@ class Minio:
         with suppress(OSError), urllib.request.urlopen(f"http://{self.address}/minio/health/cluster", timeout=2):
             return True
 
+    def publish(self, bucket):
+        """Let anyone read a bucket."""
+        resources = [f"arn:aws:s3:::{bucket}", f"arn:aws:s3:::{bucket}/*"]
+        rule = {"Effect": "Allow", "Principal": "*", "Action": ["s3:GetObject", "s3:ListBucket"], "Resource": resources}
+        policy = json.dumps({"Version": "2012-10-17", "Statement": [rule]})
+        signed = ["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", f"{self.USER}:{self.SECRET}"]
+        digest = f"x-amz-content-sha256: {hashlib.sha256(policy.encode()).hexdigest()}"
+        request = ["-X", "PUT", "-H", digest, "--data-binary", policy, f"http://{self.address}/{bucket}?policy="]
+        subprocess.run([need("curl"), "--silent", "--fail-with-body", *signed, *request], check=True)
+
     def stop(self):
         self.process.kill()
         self.process.wait()
@@ -80,8 +92,9 @@ class Slurm:
         self.folder, self.namespace, self.daemons = folder, f"cellpost-{os.getpid()}", []
         self.prefix = ["ip", "netns", "exec", self.namespace, "env", f"SLURM_CONF={folder}/slurm.conf"]
 
-    def run(self, *command, **options):
-        return subprocess.run([*self.prefix, *map(str, command)], capture_output=True, text=True, **options)
+    def run(self, *command, check=False, **options):
+        command = [*self.prefix, *map(str, command)]
+        return subprocess.run(command, capture_output=True, text=True, check=check, **options)
 
     def start(self):
         folder, host = self.folder, socket.gethostname().partition(".")[0]

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cellpost.api.codebook import codebook as codebook
+    from cellpost.api.convert import convert as convert
+    from cellpost.api.demo import demo as demo
     from cellpost.api.error_rates import error_rates as error_rates
     from cellpost.api.impute import impute as impute
     from cellpost.api.quantify import quantify as quantify
@@ -21,6 +23,8 @@ _HOMES = {
     "InputError": "cellpost_io.errors",
     "Result": "cellpost.api.results",
     "codebook": "cellpost.api.codebook",
+    "convert": "cellpost.api.convert",
+    "demo": "cellpost.api.demo",
     "error_rates": "cellpost.api.error_rates",
     "impute": "cellpost.api.impute",
     "open": "cellpost.api.results",

@@ -9,16 +9,22 @@ from typing import Annotated
 import typer
 
 from cellpost.commands.codebook import codebook
+from cellpost.commands.convert import convert
+from cellpost.commands.demo import demo
 from cellpost.commands.error_rates import error_rates
 from cellpost.commands.impute import impute
 from cellpost.commands.quantify import quantify
 from cellpost.commands.simulate import simulate
 from cellpost_io.errors import InputError
 
+_INTERRUPTED = 130
+
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command()(demo)
 app.command()(quantify)
 app.command()(impute)
 app.command()(error_rates)
+app.command()(convert)
 app.command()(codebook)
 app.add_typer(simulate, name="simulate")
 
@@ -52,6 +58,11 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled run ends its cluster's jobs too
     try:
         app(prog_name="cellpost")
+    except SystemExit as stop:
+        if stop.code == _INTERRUPTED:
+            print("Interrupted. Run the same command again to resume.", file=sys.stderr, flush=True)
+            os._exit(_INTERRUPTED)  # without waiting for threads that are deep in a kernel
+        raise
     except InputError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)
