@@ -124,6 +124,7 @@ def _record(fit: RateFit, pooled: Pooled, data: Dataset, book: Codebook, given: 
         "blanks": pa.table(blanks, pa.schema({"gene": pa.string(), "total": pa.float64(), "expected": pa.float64()})),
     }
     genes = {"expected": expected, "dropout": fit.channel.dropout, "like_blank": like_blank}
+    genes["background"] = fit.background.sum(0)  # diffexp takes these calls off the raw counts
     return Fit(store_channel(fit.channel), genes, tables, summary, notes, warnings)
 
 
