@@ -8,9 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cellpost.api.codebook import codebook as codebook
+    from cellpost.api.diffexp import diffexp as diffexp
     from cellpost.api.convert import convert as convert
     from cellpost.api.demo import demo as demo
     from cellpost.api.error_rates import error_rates as error_rates
+    from cellpost.api.export import annotate as annotate
+    from cellpost.api.export import export as export
+    from cellpost.api.export import to_anndata as to_anndata
     from cellpost.api.impute import impute as impute
     from cellpost.api.quantify import quantify as quantify
     from cellpost.api.results import Result as Result
@@ -22,15 +26,19 @@ if TYPE_CHECKING:
 _HOMES = {
     "InputError": "cellpost_io.errors",
     "Result": "cellpost.api.results",
+    "annotate": "cellpost.api.export",
     "codebook": "cellpost.api.codebook",
+    "diffexp": "cellpost.api.diffexp",
     "convert": "cellpost.api.convert",
     "demo": "cellpost.api.demo",
     "error_rates": "cellpost.api.error_rates",
+    "export": "cellpost.api.export",
     "impute": "cellpost.api.impute",
     "open": "cellpost.api.results",
     "quantify": "cellpost.api.quantify",
     "simulate_merfish": "cellpost.api.simulate",
     "simulate_scrna": "cellpost.api.simulate",
+    "to_anndata": "cellpost.api.export",
 }
 
 

@@ -9,9 +9,11 @@ from typing import Annotated
 import typer
 
 from cellpost.commands.codebook import codebook
+from cellpost.commands.diffexp import diffexp
 from cellpost.commands.convert import convert
 from cellpost.commands.demo import demo
 from cellpost.commands.error_rates import error_rates
+from cellpost.commands.export import export
 from cellpost.commands.impute import impute
 from cellpost.commands.quantify import quantify
 from cellpost.commands.simulate import simulate
@@ -23,8 +25,10 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command()(demo)
 app.command()(quantify)
 app.command()(impute)
+app.command()(export)
 app.command()(error_rates)
 app.command()(convert)
+app.command()(diffexp)
 app.command()(codebook)
 app.add_typer(simulate, name="simulate")
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-from pyarrow import csv
 
 from cellpost_io.designed import plain_table, wide_table
 from cellpost_io.errors import InputError
-from cellpost_io.readers.columns import from_numpy
+from cellpost_io.exports.tenx import write_tenx
+from cellpost_io.exports.text import write_matrix
+from cellpost_io.readers.columns import strings
 from cellpost_io.simulation import Batch, Simulation
 from cellpost_io.single_table import refuse_replacing, write_table
 from cellpost_io.storage import Location
@@ -20,6 +20,7 @@ from cellpost_io.storage import Location
 _LABELS, _TRUTH = "labels.csv", "truth.parquet"
 _MOLECULES, _COUNTS, _CODEBOOK = "molecules.parquet", "counts.parquet", "codebook.tsv"
 _BY_GENE, _METADATA, _WIDE_CODEBOOK = "cell_by_gene.csv", "cell_metadata.csv", "codebook_0_simulated.csv"
+_MERSCOPE = {"cell": "EntityID", "x": "center_x", "y": "center_y"}
 _TENX = "filtered_feature_bc_matrix"
 _OWN = _LABELS, _TRUTH, _MOLECULES, _COUNTS, _CODEBOOK, _BY_GENE, _METADATA, _WIDE_CODEBOOK, _TENX
 _INSIDE = re.compile(r"part-\d+\.parquet|(matrix\.mtx|features\.tsv|barcodes\.tsv)\.gz|\.cellpost-.*")
@@ -56,11 +57,14 @@ class SimulationFiles:
 
     def write_vendor(self) -> None:
         """Write the counts as an instrument's software does: in one file, batch after batch."""
-        batches = map(self._drawn, range(len(self.experiment.batches)))
-        if self.format == "10x":
-            self._write_tenx(batches)
-        else:
-            self._write_merscope(batches)
+        experiment = self.experiment
+        blocks = ((batch.cells, batch.raw) for batch in map(self._drawn, range(len(experiment.batches))))
+        if experiment.book is None:
+            write_tenx(self.input, strings(experiment.genes), blocks)
+            return
+        write_matrix(self.folder / _BY_GENE, strings(experiment.book.genes), blocks, separator=",")
+        cells = experiment.cells.drop_columns("label")
+        write_table(self.folder / _METADATA, cells.rename_columns([_MERSCOPE[name] for name in cells.column_names]))
 
     def finish(self) -> None:
         book = self.experiment.book
@@ -78,16 +82,3 @@ class SimulationFiles:
     def _write_part(self, file: Location, table: pa.Table, index: int) -> None:
         """A table of several batches is a folder of parts under the same name."""
         write_table(file if len(self.experiment.batches) == 1 else file / f"part-{index:05}.parquet", table)
-
-    def _write_merscope(self, batches: Iterator[Batch]) -> None:
-        with (self.folder / _BY_GENE).writing() as scratch, scratch.open("wb") as stream:
-            for index, batch in enumerate(batches):
-                columns = [batch.cells, *map(from_numpy, batch.raw.T.astype(np.int32, order="C"))]
-                table = pa.Table.from_arrays(columns, names=["cell", *batch.genes.to_pylist()])
-                csv.write_csv(table, stream, csv.WriteOptions(include_header=index == 0))
-        names = {"cell": "EntityID", "x": "center_x", "y": "center_y"}
-        cells = self.experiment.cells.drop_columns("label")
-        write_table(self.folder / _METADATA, cells.rename_columns([names[name] for name in cells.column_names]))
-
-    def _write_tenx(self, batches: Iterator[Batch]) -> None:
-        raise InputError("The 10x layout is not available. Use --format parquet.")

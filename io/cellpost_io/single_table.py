@@ -6,20 +6,26 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyarrow import csv
 
 from cellpost_io.errors import InputError
+from cellpost_io.exports.targets import check_target
+from cellpost_io.exports.text import write_text
+from cellpost_io.result import Result
 from cellpost_io.storage import Location, PathLike
 
 _ENDINGS = (".parquet", ".csv", ".tsv")
 
 
-def table_target(output: PathLike, inputs: Iterable[Any], *, overwrite: bool) -> Location:
+def table_target(
+    output: PathLike, inputs: Iterable[Any], *, overwrite: bool, results: Iterable[Result] = ()
+) -> Location:
     """Check before any work that a table may be written here. `inputs` are never replaced."""
     target = Location.of(output)
     if not target.name.endswith(_ENDINGS) or target.is_folder():
         raise InputError(f"{target} cannot hold the table. Name a file that ends in {' or '.join(_ENDINGS)}.")
     refuse_replacing(target, inputs, overwrite=overwrite)
+    for result in results:
+        check_target(target, result, overwrite=overwrite)
     return target
 
 
@@ -32,8 +38,8 @@ def refuse_replacing(target: Location, inputs: Iterable[Any], *, overwrite: bool
 
 def write_table(target: Location, table: pa.Table) -> None:
     """Write the format that the name's ending says."""
-    with target.writing() as scratch:
-        if target.name.endswith(".parquet"):
+    if target.name.endswith(".parquet"):
+        with target.writing() as scratch:
             pq.write_table(table, scratch, compression="zstd")
-        else:
-            csv.write_csv(table, scratch, csv.WriteOptions(delimiter="\t" if target.name.endswith(".tsv") else ","))
+    else:
+        write_text(target, [table], separator="\t" if target.name.endswith(".tsv") else ",")
