@@ -9,6 +9,7 @@ from typer import Argument, Option
 Command = TypeVar("Command", bound=Callable[..., None])
 
 Input = Annotated[str, Argument(metavar="INPUT", help="A file, a folder or an s3://, gs:// or abfs:// address.")]
+ResultFolder = Annotated[str, Argument(metavar="RESULT", help="The folder that quantify or impute wrote.")]
 Output = Annotated[str, Option("--output", "-o", metavar="OUT", help="Where to write.")]
 Seed = Annotated[int, Option(help="Fixes every random draw.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier output.")]

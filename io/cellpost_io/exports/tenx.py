@@ -47,7 +47,8 @@ def write_tenx(
             cells, entries, whole = cells + len(ids), entries + len(values), whole and (values == np.rint(values)).all()
         matrix.seek(0)
         matrix.write(_header(whole, len(genes), cells, entries))
-        (folder / MATRIX).delete()
+        barcodes.flush()
+        (folder / MATRIX).delete()  # an older matrix must never meet the new names
 
 
 def _header(whole: bool, genes: int, cells: int, entries: int) -> bytes:

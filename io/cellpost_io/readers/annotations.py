@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from cellpost_io.errors import InputError
+from cellpost_io.errors import InputError, some
 from cellpost_io.readers import names
-from cellpost_io.readers.columns import among, as_text, from_numpy, is_number, listing, strings, to_numpy, whole
+from cellpost_io.readers.columns import among, as_text, from_numpy, is_number, strings, to_numpy, whole
 from cellpost_io.readers.files import reading
 from cellpost_io.readers.matrix import dense
 from cellpost_io.readers.tables import Table, is_path
@@ -38,7 +38,7 @@ def read_labels(source: Any) -> pa.Table:
         label = candidates[0]
     if cell is None or label is None:
         raise InputError(
-            f"{table.name} has the columns {listing(table.columns)}. Labels need a header with 'cell' and 'label'."
+            f"{table.name} has the columns {some(table.columns)}. Labels need a header with 'cell' and 'label'."
         )
     wanted = {"cell": cell, "label": label} | ({} if result is None else {"result": result})
     stored = dict(zip(wanted, table.read(list(wanted.values())).columns, strict=True))
@@ -58,14 +58,14 @@ def read_features(source: Any, key: str) -> pa.Table:
     column = 0 if by_sample else table.find(*words, "", "id", "name", "index", "unnamed0")
     if column is None:
         raise InputError(
-            f"{table.name} has the columns {listing(table.columns)}. {key.capitalize()} features need a column {key!r}"
+            f"{table.name} has the columns {some(table.columns)}. {key.capitalize()} features need a column {key!r}"
             + (" (or 'sample', with a column for each gene)" if key == "gene" else "")
             + ", then columns of numbers."
         )
     numbers = [i for i, name in enumerate(table.columns) if i != column and name]
     if texts := [table.columns[i] for i in numbers if table.first.holds_text(i)]:
         raise InputError(
-            f"{table.name} has text in {listing(texts)}. Features are numbers: remove or encode such columns."
+            f"{table.name} has text in {some(texts)}. Features are numbers: remove or encode such columns."
         )
     if not numbers:
         raise InputError(f"{table.name} has no features. Add columns of numbers after {key!r}.")
@@ -85,20 +85,21 @@ def read_features(source: Any, key: str) -> pa.Table:
     return _once_each(pa.table([ids, *map(from_numpy, values.T)], [key, *headings]), [key], table.name)
 
 
-def read_gene_list(source: Any) -> list[str]:
-    """Read gene names, each once and in order: a list, a file with one on each line, or a table's column `gene`."""
+def read_gene_list(source: Any, *, key: str = "gene") -> list[str]:
+    """Read gene (or cell) names, each once and in order: a list, a file with one a line, or a table's column `key`."""
+    words = (*(names.GENE if key == "gene" else names.CELL), "name")
     if not is_path(source) and not hasattr(source, "columns"):
         genes = [str(gene) for gene in source]
     else:
-        table = Table.of(source, (*names.GENE, "name"), header=None, name="the gene list")
-        column = table.find(*names.GENE, "name")
+        table = Table.of(source, words, header=None, name=f"the {key} list")
+        column = table.find(*words)
         if column is None and len(table.columns) == 2 and table.first.first_values(1)[:1] == ["x"]:
-            return read_gene_list(table.read([1]).column(0).to_pylist()[1:])  # as R's write.csv saves a vector
+            return read_gene_list(table.read([1]).column(0).to_pylist()[1:], key=key)  # as R's write.csv saves a vector
         if column is None and len(table.columns) > 1:
-            raise InputError(f"{table.name} has several columns and none called 'gene'. Put one name on each line.")
+            raise InputError(f"{table.name} has several columns and none called {key!r}. Put one name on each line.")
         genes = _text(table.read([column or 0]).column(0), table, column or 0).to_pylist()
     if not any(genes):
-        raise InputError("The gene list is empty. Name at least one gene.")
+        raise InputError(f"The {key} list is empty. Name at least one {key}.")
     return list(dict.fromkeys(filter(None, genes)))
 
 
@@ -150,7 +151,7 @@ def read_prior(source: Any) -> pa.Table:
 def _require(table: Table, wanted: Mapping[str, Sequence[str]], needed: str) -> list[int]:
     found = [column for words in wanted.values() if (column := table.find(*words)) is not None]
     if len(found) < len(wanted):
-        raise InputError(f"{table.name} has the columns {listing(table.columns)}. {needed} in the header.")
+        raise InputError(f"{table.name} has the columns {some(table.columns)}. {needed} in the header.")
     return found
 
 
