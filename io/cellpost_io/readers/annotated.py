@@ -15,10 +15,10 @@ from anndata import OldFormatWarning
 from anndata.io import read_elem
 
 from cellpost_io.counts import Source
-from cellpost_io.errors import InputError
+from cellpost_io.errors import InputError, some
 from cellpost_io.options import ReadOptions
 from cellpost_io.readers.blocks import gene_table
-from cellpost_io.readers.columns import as_text, listing, whole
+from cellpost_io.readers.columns import as_text, whole
 from cellpost_io.readers.memory import array_pieces
 from cellpost_io.readers.metadata import cell_table
 from cellpost_io.readers.trees import matrix_pieces, opened
@@ -66,9 +66,9 @@ def _choose(name: str, present: Sequence[str], options: ReadOptions) -> tuple[st
     if not present:
         raise InputError(f"{name} holds no matrix: no X, raw or layer. Give an AnnData with counts.")
     if layer not in present:
-        raise InputError(f"{name} has no matrix {layer!r}. Give --layer one of {listing(present, 20)}.")
+        raise InputError(f"{name} has no matrix {layer!r}. Give --layer one of {some(present, 20)}.")
     others = [key for key in present if key != layer]
-    return str(layer), [f"X was read; --layer would choose {listing(others)}."] if others and not asked else []
+    return str(layer), [f"X was read; --layer would choose {some(others)}."] if others and not asked else []
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -46,7 +47,9 @@ class ArrowTable:
     ) -> Iterator[pa.Table]:
         """The columns `ids` and then `numbers`, in bounded batches. With `coded`, ids may come as dictionaries."""
         wanted = [*ids, *numbers]
-        rows = blocks.BLOCK if coded else max(1, blocks.BLOCK // len(wanted))
+        # Each column of a batch has a fixed cost, which for wide tables calls for larger batches.
+        wide = min(2048, 8 * blocks.BLOCK // len(wanted))
+        rows = blocks.BLOCK if coded else max(1, wide, blocks.BLOCK // len(wanted))
         return _gathered(self._batches(span, wanted, ids if coded else [], rows), rows // 8)
 
     def _batches(self, span: Span, wanted: list[int], coded: Sequence[int], rows: int) -> Iterator[pa.RecordBatch]:
@@ -57,13 +60,13 @@ class ParquetTable(ArrowTable):
     def __init__(self, file: Location) -> None:
         self.file = file
         with reading(file), seekable(file) as stored:
-            parquet = pq.ParquetFile(stored)
+            parquet = pq.ParquetReader()
+            parquet.open(stored)
             self._metadata, schema = parquet.metadata, parquet.schema_arrow
         self._describe(schema)
         # Parquet numbers its leaves, of which a nested column has several.
-        self._leaves = [0]
-        for kind in self.types:
-            self._leaves.append(self._leaves[-1] + _leaf_count(kind))
+        flat = self._metadata.num_columns == len(schema)
+        self._leaves = range(len(schema)) if flat else [0, *accumulate(map(_leaf_count, self.types))]
 
     def spans(self) -> list[Span]:
         """Ranges of row groups that can be read apart."""
@@ -115,15 +118,14 @@ class IpcTable(ArrowTable):
 
     def _batches(self, span: Span, wanted: list[int], coded: Sequence[int], rows: int) -> Iterator[pa.RecordBatch]:
         with reading(self.file), seekable(self.file) as stored:
-            fields = sorted(wanted)
-            reader = _open_ipc(stored, fields)
-            order = sorted(range(len(wanted)), key=sorted(range(len(wanted)), key=wanted.__getitem__).__getitem__)
+            position = {field: i for i, field in enumerate(sorted(wanted))}
+            reader, order = _open_ipc(stored, list(position)), [position[field] for field in wanted]
             is_file = isinstance(reader, pa.ipc.RecordBatchFileReader)
             for batch in map(reader.get_batch, range(*span or (self._count,))) if is_file else reader:
                 batch.validate(full=True)
                 batch = batch.select(order)
                 for start in range(0, len(batch), rows):
-                    yield batch.slice(start, rows)
+                    yield batch.slice(start, rows) if len(batch) > rows else batch
 
 
 def _open_ipc(stored: pa.NativeFile, fields: list[int] | None = None) -> pa.RecordBatchReader:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -70,14 +69,17 @@ def sparse(dense: NDArray[Any]) -> csr_array:
     if dense.flags.f_contiguous and not dense.flags.c_contiguous:
         return sparse(dense.T).T.tocsr()
     rows, width = dense.shape
-    flat = dense.reshape(-1)
-    where = np.flatnonzero(flat != 0)
-    values = flat.take(where)
+    flat = dense.reshape(-1).astype(np.float32) if dense.dtype == np.float16 else dense.reshape(-1)
+    # NumPy finds true values without branching only if over a tenth are true, so the mask ends in a run of them.
+    mask = np.ones(len(flat) + len(flat) // 8, np.bool_)
+    np.not_equal(flat, 0, out=mask[: len(flat)])
+    where = np.flatnonzero(mask)
     starts = np.arange(rows + 1) * width
     indptr = np.searchsorted(where, starts)
-    where -= np.repeat(starts[:-1], np.diff(indptr))
-    values = values.astype(np.float32) if values.dtype == np.float16 else values
-    return csr_array((values, where.astype(np.int32), indptr.astype(np.int32)), dense.shape)
+    where = where[: indptr[-1]]
+    indices = where.astype(np.int32)
+    indices -= np.repeat(starts[:-1].astype(np.int32), np.diff(indptr))
+    return csr_array((flat.take(where, mode="clip"), indices, indptr.astype(np.int32)), dense.shape)
 
 
 def row_ranges(indptr: NDArray[Any], entries: int) -> list[tuple[int, int]]:
@@ -91,50 +93,6 @@ def row_slice(matrix: csr_array, start: int, stop: int) -> csr_array:
     first, last = matrix.indptr[start], matrix.indptr[stop]
     arrays = matrix.data[first:last], matrix.indices[first:last], matrix.indptr[start : stop + 1] - first
     return csr_array(arrays, (stop - start, matrix.shape[1]))
-
-
-def by_cell(parts: Iterable[csr_array], cells: pa.Array, genes: pa.Array, source: object) -> Iterator[Counts]:
-    """Blocks of whole cells from an input in another order, given as parts (all cells by all genes) that sum to it.
-
-    The parts wait in a temporary file once they outgrow a piece, so memory does not grow with the input.
-    """
-    with tempfile.SpooledTemporaryFile(8 * PIECE) as spool:
-        stored, indptr = [], np.zeros(len(cells) + 1, np.int64)
-        for part in parts:
-            part = checked(part, cells, genes, source)
-            indptr += part.indptr
-            occupied = np.flatnonzero(np.diff(part.indptr))
-            if len(occupied):
-                first, last = int(occupied[0]), int(occupied[-1]) + 1
-                arrays = part.indptr[first : last + 1], part.indices, part.data
-                stored.append((first, last, spool.tell() + 4 * np.cumsum([0, len(arrays[0]), part.nnz])))
-                spool.writelines(array.data for array in arrays)
-
-        def load(offset: int, start: int, stop: int) -> NDArray[np.int32]:
-            spool.seek(offset + 4 * start)
-            return np.frombuffer(spool.read(4 * (stop - start)), np.int32)
-
-        for start, stop in row_ranges(indptr, BLOCK):
-            shares = []
-            for first, last, (pointers, indices, data) in stored:
-                low, high = max(start, first), min(stop, last)
-                if low < high:
-                    rows = np.pad(load(pointers, low - first, high - first + 1), (low - start, stop - high), "edge")
-                    span = int(rows[0]), int(rows[-1])
-                    share = load(data, *span).view(np.float32), load(indices, *span), rows - rows[0]
-                    shares.append(csr_array(share, (stop - start, len(genes))))
-            yield block(_total(shares, (stop - start, len(genes))), cells[start:stop], genes, source)
-
-
-def _total(shares: list[csr_array], shape: tuple[int, int]) -> csr_array:
-    """Lay each row's shares end to end, which is their sum at a cost that does not grow with their number."""
-    if len(shares) < 2:
-        return shares[0].copy() if shares else csr_array(shape, dtype=np.float32)
-    from scipy.sparse import vstack
-
-    count = len(shares)
-    woven = vstack(shares, "csr")[np.arange(count * shape[0]).reshape(count, -1).T.ravel()]
-    return csr_array((woven.data, woven.indices, woven.indptr[::count].copy()), shape)
 
 
 def gene_table(names: Sequence[str], source: object, metadata: pa.Table | None = None) -> tuple[pa.Table, list[str]]:
@@ -161,8 +119,3 @@ def gene_table(names: Sequence[str], source: object, metadata: pa.Table | None =
     for name in metadata.column_names if metadata is not None else ():
         columns[f"input_{name}" if name in columns else name] = metadata[name]  # type: ignore[index]
     return pa.table(columns), notes
-
-
-def among_genes(part: csr_array, first: int, genes: int) -> csr_array:
-    """A run of genes in its place among all of them."""
-    return csr_array((part.data, part.indices + np.int32(first), part.indptr), (part.shape[0], genes))

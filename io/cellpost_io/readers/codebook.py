@@ -10,10 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from cellpost_io.counts import Codebook
-from cellpost_io.errors import InputError
+from cellpost_io.errors import InputError, some
 from cellpost_io.limits import check_limit
 from cellpost_io.readers import names
-from cellpost_io.readers.columns import listing
 from cellpost_io.readers.files import reading, visible_files
 from cellpost_io.readers.foreign import refuse_xenium
 from cellpost_io.readers.tables import Table, is_path
@@ -45,7 +44,7 @@ def read_codebook(source: Any, *, blanks: str | None = None) -> Codebook:
     key, word = table.find(*_NAME), table.find(*_WORD)
     key = 0 if key is None else key
     if table.keywords[key] not in _NAME and not table.first.holds_text(key):
-        raise InputError(f"{table.name} has no names for its words: it starts with {listing(table.columns)}. {_NEEDED}")
+        raise InputError(f"{table.name} has no names for its words: it starts with {some(table.columns)}. {_NEEDED}")
     if table.keywords[key] in names.CELL or table.find(*names.CELL_ID) is not None:
         raise InputError(f"{table.name} lists cells, so it looks like counts or labels, not a codebook. {_NEEDED}")
     check_limit("bits", len(table.columns) - 64, table.name)
@@ -65,7 +64,7 @@ def read_codebook(source: Any, *, blanks: str | None = None) -> Codebook:
     _check(table.name, genes, words)
     blank, notes = _blanks(table, columns, genes, blanks)
     if set_aside:
-        notes.append(f"{len(set_aside)} sequential genes have no codeword and are set aside: {listing(set_aside)}.")
+        notes.append(f"{len(set_aside)} sequential genes have no codeword and are set aside: {some(set_aside)}.")
     bits = np.frombuffer("".join(words).encode(), np.uint8).reshape(len(words), -1) == ord("1")
     return Codebook(table.name, genes, bits, np.array(blank), set_aside, notes)
 
@@ -91,7 +90,7 @@ def _from_bits(table: Table, columns: list[list[str]], key: int) -> list[str]:
             )
     if len(bits) < 2 or not table.first.has_header or all(name in _BITS for name in table.columns[-3:]):
         raise InputError(
-            f"{table.name} holds no codewords under a header: it starts with {listing(table.columns)}. {_NEEDED}"
+            f"{table.name} holds no codewords under a header: it starts with {some(table.columns)}. {_NEEDED}"
         )
     return ["".join(word) for word in zip(*bits, strict=True)]
 
@@ -119,7 +118,7 @@ def _check(source: str, genes: list[str], words: list[str]) -> None:
             )
         owner[word] = gene
     if repeated := [gene for gene, count in Counter(genes).items() if count > 1]:
-        raise InputError(f"{source} repeats the names {listing(repeated)}. Give each word its own name.")
+        raise InputError(f"{source} repeats the names {some(repeated)}. Give each word its own name.")
 
 
 def _blanks(
@@ -133,9 +132,7 @@ def _blanks(
         ) from None
     blank, notes = [finder.search(gene) is not None for gene in genes], []
     if pattern and not any(blank):
-        raise InputError(
-            f"{table.name}: no name matches --blanks {pattern!r}. The names end with {listing(genes[-4:])}."
-        )
+        raise InputError(f"{table.name}: no name matches --blanks {pattern!r}. The names end with {some(genes[-4:])}.")
     if (flag := table.find("expressed", "blank", "isblank")) is not None:
         flags = [_BITS.get(value.lower(), "1" if value.isdecimal() else None) for value in columns[flag]]
         if None in flags:
@@ -147,7 +144,7 @@ def _blanks(
         if disputed := [
             gene for gene, named, marked in zip(genes, blank, flagged, strict=True) if named and not marked
         ]:
-            notes.append(f"Taken as blanks by name, although flagged as genes: {listing(disputed)}.")
+            notes.append(f"Taken as blanks by name, although flagged as genes: {some(disputed)}.")
         blank = [named or marked for named, marked in zip(blank, flagged, strict=True)]
     if all(blank):
         raise InputError(
@@ -170,7 +167,7 @@ def find_codebook(input: Any) -> Location:
     found = [file for file in visible_files(folder) if belongs and pattern.fullmatch(file.name)]
     if len(found) > 1:
         raise InputError(
-            f"{folder} holds several codebooks: {listing([file.name for file in found])}. Name one with --codebook."
+            f"{folder} holds several codebooks: {some([file.name for file in found])}. Name one with --codebook."
         )
     if not found:
         refuse_xenium(place)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from cellpost_io.errors import InputError
 
+_PUNCTUATION = re.compile(r"[\W_]+")
 _NAN = pa.Array.from_buffers(pa.float64(), 1, [None, pa.py_buffer(np.array([np.nan]))])[0]
 
 
@@ -89,19 +90,9 @@ def keyword(name: str) -> str:
     >>> keyword(" Cell_ID"), keyword("cell id")
     ('cellid', 'cellid')
     """
-    return re.sub(r"[\W_]+", "", name.lower())
+    return name.lower() if name.isalnum() else _PUNCTUATION.sub("", name.lower())
 
 
 def find(keywords: Sequence[str], wanted: Iterable[str]) -> int | None:
     """The position of the first wanted keyword that is present."""
     return next((keywords.index(word) for word in wanted if word in keywords), None)
-
-
-def listing(names: Sequence[str], most: int = 6) -> str:
-    """A few names for a message.
-
-    >>> listing(["a", "b", "c"], 2)
-    "'a', 'b' and 1 more"
-    """
-    shown = ", ".join(repr(name[:60]) for name in names[:most])
-    return shown + (f" and {len(names) - most:,} more" if len(names) > most else "")

@@ -6,10 +6,9 @@ from dataclasses import replace
 from typing import Any, Unpack
 
 from cellpost_io.counts import Codebook, Source
-from cellpost_io.errors import InputError
+from cellpost_io.errors import InputError, some
 from cellpost_io.options import ReadOptions
 from cellpost_io.readers import converted, merscope, names
-from cellpost_io.readers.columns import listing
 from cellpost_io.readers.files import COMPRESSED, kind_of, visible_files
 from cellpost_io.readers.foreign import refuse_foreign, refuse_xenium
 from cellpost_io.readers.long import is_long, open_long
@@ -36,7 +35,7 @@ def open_counts(source: Any, *, codebook: Codebook | None = None, **options: Unp
     """
     if unknown := sorted(options.keys() - ReadOptions.__optional_keys__):
         raise InputError(
-            f"Unknown options: {listing(unknown)}. Those for reading are {', '.join(ReadOptions.__annotations__)}."
+            f"Unknown options: {some(unknown)}. Those for reading are {', '.join(ReadOptions.__annotations__)}."
         )
     if options.get("rows") not in (None, "cells", "genes"):
         raise InputError(f"--rows is {options['rows']!r}. Give cells or genes.")
@@ -105,7 +104,7 @@ def _open_folder(folder: Location, codebook: Codebook | None, options: ReadOptio
         return open_lists(folder, lists, codebook)
     if parts := {file: files[file] for file, name in plain.items() if name.endswith(_PARTS)}:
         return _open_parts(folder, parts, codebook, options)
-    held = f"holds {listing([file.name for file in files])}" if files else "is empty"
+    held = f"holds {some([file.name for file in files])}" if files else "is empty"
     raise InputError(
         f"{folder} {held}. Name one file, or a folder of Parquet parts, from 10x, from a MERSCOPE or from MERlin."
     )

@@ -34,6 +34,7 @@ _FOREIGN: dict[tuple[bytes, ...], str] = {
     (b"{",): "JSON. Give a table: Parquet, Arrow, CSV or TSV.",
     (b"version https://git-lfs",): "a Git LFS pointer. Fetch the file itself with `git lfs pull`.",
 }
+_WINDOW = 1 << 16
 _REMOTE_FAULTS = ("AWS Error", "google::cloud", "Azure Error")
 
 
@@ -114,15 +115,25 @@ def visible_files(folder: Location, *, recursive: bool = False) -> dict[Location
     }
 
 
-def line_runs(stream: pa.NativeFile, size: int, total: int = 1 << 62) -> Iterator[bytes]:
-    """The next `total` bytes, as runs of whole lines of about `size` bytes."""
+def line_runs(stream: pa.NativeFile, size: int, total: int = 1 << 62) -> Iterator[pa.Buffer]:
+    """The next `total` bytes, as runs of whole lines of about `size` bytes, in memory that Arrow's pool reuses."""
     rest = b""
-    while fresh := stream.read(min(size, total)):
-        total -= len(fresh)
-        if cut := fresh.rfind(b"\n") + 1 or fresh.rfind(b"\r") + 1:
-            yield b"".join([rest, memoryview(fresh)[:cut]]) if rest or cut < len(fresh) else fresh
-            rest = fresh[cut:]
-        else:
-            rest += fresh
-    if rest:
-        yield rest
+    while True:
+        buffer = pa.allocate_buffer(len(rest) + min(size, total) + 1)
+        view = memoryview(buffer).cast("B")
+        view[: len(rest)] = rest
+        count = stream.readinto(view[len(rest) : -1])
+        total, end = total - count, len(rest) + count
+        if not count:
+            if rest:
+                view[end] = ord("\n")
+                yield buffer[: end + 1]
+            return
+        cut = 0
+        for stop in range(end, 0, -_WINDOW):
+            window = bytes(view[max(0, stop - _WINDOW) : stop])
+            if length := window.rfind(b"\n") + 1 or window.rfind(b"\r") + 1:
+                cut = stop - len(window) + length
+                yield buffer[:cut]
+                break
+        rest = bytes(view[cut:end])

@@ -13,12 +13,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from cellpost_io.counts import Codebook, Counts, Source
-from cellpost_io.errors import InputError
+from cellpost_io.errors import InputError, some
 from cellpost_io.limits import check_limit
 from cellpost_io.options import ReadOptions
 from cellpost_io.readers import names
 from cellpost_io.readers.blocks import check_values
-from cellpost_io.readers.columns import among, encode, from_numpy, listing, strings, to_numpy, whole
+from cellpost_io.readers.columns import among, encode, from_numpy, strings, to_numpy, whole
 from cellpost_io.readers.files import reading
 from cellpost_io.readers.tables import Share, Table
 from cellpost_io.readers.tally import Calls, tally
@@ -120,7 +120,7 @@ def _require_ids(table: Table, roles: Mapping[str, int]) -> None:
     for role in ("cell", "gene"):
         if role not in roles:
             raise InputError(
-                f"{table.name} has no {role} column. Give --{role}-column one of {listing(table.columns, 20)}."
+                f"{table.name} has no {role} column. Give --{role}-column one of {some(table.columns, 20)}."
             )
     if roles["cell"] == roles["gene"]:
         raise InputError(f"{table.name}: --cell-column and --gene-column name the same column. Name two.")
@@ -133,7 +133,7 @@ def _require_molecules(table: Table, roles: Mapping[str, int]) -> None:
     others = [i for i, name in enumerate(table.columns) if name and i not in roles.values()]
     if numeric := [table.columns[i] for i in others if not table.first.holds_text(i)]:
         raise InputError(
-            f"{table.name} has numbers in {listing(numeric)}, which may or may not be counts. Name the counts with "
+            f"{table.name} has numbers in {some(numeric)}, which may or may not be counts. Name the counts with "
             "--count-column, or give --count-column none if each row is one molecule."
         )
 
@@ -219,7 +219,7 @@ def _named_by_row(numbers: pa.Array, words: pa.Array, source: str) -> pa.Array:
     rows = pc.index_in(numbers, value_set=strings(map(str, range(len(words)))))
     if rows.null_count:
         raise InputError(
-            f"{source}: barcode_id {listing(numbers.filter(rows.is_null()).to_pylist())} is not a row of the codebook, "
+            f"{source}: barcode_id {some(numbers.filter(rows.is_null()).to_pylist())} is not a row of the codebook, "
             f"whose {len(words):,} words count from 0. Give the codebook that the run was decoded with."
         )
     return words.take(rows)
@@ -230,5 +230,5 @@ def _readouts(column: pa.ChunkedArray, source: str) -> tuple[NDArray[np.int32], 
         raise InputError(f"{source}: column 'readout' holds integers, which lose leading zeros. Write it as text.")
     codes, texts = encode(whole(column), source, "readout")
     if bad := texts.filter(pc.invert(pc.match_substring_regex(texts, "^[01]+$"))).to_pylist():
-        raise InputError(f"{source}: column 'readout' holds {listing(bad)}. Write the bits as read, in 0 and 1.")
+        raise InputError(f"{source}: column 'readout' holds {some(bad)}. Write the bits as read, in 0 and 1.")
     return codes, texts

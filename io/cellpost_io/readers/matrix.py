@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
 
 from cellpost_io.counts import Codebook, Counts, Source
-from cellpost_io.errors import InputError
+from cellpost_io.errors import InputError, some
 from cellpost_io.options import ReadOptions
-from cellpost_io.readers import names
-from cellpost_io.readers.blocks import among_genes, block, by_cell, gene_table, sparse
-from cellpost_io.readers.columns import among, as_text, from_numpy, is_number, listing, strings, to_numpy, whole
+from cellpost_io.readers import blocks, names
+from cellpost_io.readers.columns import among, as_text, from_numpy, strings, to_numpy, whole
 from cellpost_io.readers.metadata import read_metadata
+from cellpost_io.readers.regroup import among_genes, by_cell
 from cellpost_io.readers.tables import Share, Table
 from cellpost_io.readers.text import TextTable, looks_numeric
 
@@ -45,13 +45,13 @@ def open_matrix(table: Table, codebook: Codebook | None, options: ReadOptions) -
     _require_matrix(table, key, headings, described)
     notes = table.notes
     if described:
-        notes.append(f"Columns read as metadata, not as counts: {listing([table.columns[i] for i in described])}.")
+        notes.append(f"Columns read as metadata, not as counts: {some([table.columns[i] for i in described])}.")
     if _orientation(table, key, headings, codebook, options) == "genes":
         genes, kept, more = _row_genes(table, key, described)
         piece = partial(_read_genes, table.shares(), numbers, strings(headings), whole(genes["gene"]), kept)
         layout = f"matrix of {len(genes):,} genes in rows by {len(headings):,} cells"
         return Source(table.name, layout, [piece], list(table.files), genes, ordered=True, notes=notes + more)
-    genes, more = gene_table(headings, table.name)
+    genes, more = blocks.gene_table(headings, table.name)
     pieces = [partial(_read_cells, share, key, numbers, whole(genes["gene"])) for share in table.shares()]
     cells = partial(read_metadata, table.shares(), key, described) if described else None
     layout = f"matrix of cells in rows by {len(genes):,} genes"
@@ -85,7 +85,7 @@ def _id_column(table: Table, options: ReadOptions) -> int:
 def _require_matrix(table: Table, key: int, headings: list[str], described: list[int]) -> None:
     if not headings or len(described) > max(len(headings), 8):
         raise InputError(
-            f"{table.name} holds no counts: its columns are {listing(table.columns)}. Give a matrix, molecules (cell, "
+            f"{table.name} holds no counts: its columns are {some(table.columns)}. Give a matrix, molecules (cell, "
             "gene) or long counts (cell, gene, count); --cell-column and --gene-column take other names."
         )
     if "" in headings:
@@ -93,7 +93,7 @@ def _require_matrix(table: Table, key: int, headings: list[str], described: list
     numeric = isinstance(table.first, TextTable) and all(map(looks_numeric, headings))
     if numeric and table.keywords[key] not in ("", "id", *names.CELL, *names.GENE):
         raise InputError(
-            f"{table.name} seems to have no header: it starts with {listing(table.columns, 4)}. Add a line that "
+            f"{table.name} seems to have no header: it starts with {some(table.columns, 4)}. Add a line that "
             "names the columns, the first of them 'cell' or 'gene'."
         )
     _refuse_totals(strings(headings[-1:]), table.name)
@@ -135,7 +135,7 @@ def _orientation(table: Table, key: int, headings: list[str], codebook: Codebook
         return "cells"
     if len(votes) != 1:
         raise InputError(
-            f"{table.name}: cannot tell whether the rows ({listing(ids[:3])}) or the columns ({listing(headings[:3])}) "
+            f"{table.name}: cannot tell whether the rows ({some(ids[:3])}) or the columns ({some(headings[:3])}) "
             "are the cells. Give --rows cells or --rows genes."
         )
     return votes.pop()
@@ -155,7 +155,7 @@ def _row_genes(table: Table, key: int, described: list[int]) -> tuple[pa.Table, 
     metadata = pa.table(
         {table.columns[i]: column.take(rows) for i, column in zip(described, columns[1:], strict=False)}
     )
-    genes, notes = gene_table([name or "" for name in ids.take(rows).to_pylist()], table.name, metadata)
+    genes, notes = blocks.gene_table([name or "" for name in ids.take(rows).to_pylist()], table.name, metadata)
     if not kept.all():
         notes.append(f"{int((~kept).sum())} rows of summaries such as __no_feature were left out.")
     return genes, kept, notes
@@ -163,16 +163,18 @@ def _row_genes(table: Table, key: int, described: list[int]) -> tuple[pa.Table, 
 
 def dense(batch: pa.Table) -> NDArray[Any]:
     """Columns of numbers as one array; null becomes NaN."""
-    kinds = set(batch.schema.types)
-    if not all(map(is_number, kinds)) or pa.float16() in kinds:
-        return np.stack([to_numpy(column).astype(np.float64) for column in batch.columns]).T
-    parts = []
-    for part in batch.to_batches():
-        try:
-            parts.append(part.to_tensor(row_major=False).to_numpy())
-        except pa.ArrowTypeError:  # nulls: asking for NaN at once would widen every integer matrix
-            parts.append(part.to_tensor(null_to_nan=True, row_major=False).to_numpy())
-    return parts[0] if len(parts) == 1 else np.concatenate([part.T for part in parts], axis=1).T
+    try:
+        parts = [part.to_tensor(row_major=False).to_numpy().T for part in batch.to_batches()]
+    except (pa.ArrowTypeError, pa.ArrowNotImplementedError):  # nulls, decimals or half floats
+        parts = [np.stack([to_numpy(column).astype(np.float64) for column in batch.columns])]
+    return (parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)).T
+
+
+def _transposed(batch: pa.Table, first: int) -> csr_array:
+    """A row for each column from `first` on, taking few enough at once to stay in the cache."""
+    step, width = max(1, (1 << 19) // len(batch)), batch.num_columns
+    slabs = (batch.select(range(start, min(start + step, width))) for start in range(first, width, step))
+    return vstack([blocks.sparse(dense(slab).T) for slab in slabs], "csr")
 
 
 def _read_cells(share: Share, key: int, numbers: Sequence[int], genes: pa.Array) -> Iterator[Counts]:
@@ -183,7 +185,9 @@ def _read_cells(share: Share, key: int, numbers: Sequence[int], genes: pa.Array)
             after = f"the row after cell {cells[row - 1].as_py()!r}" if row else "a row"
             raise InputError(f"{source}: {after} has no cell id. Give it one or remove it.")
         _refuse_totals(cells, source)
-        yield block(sparse(dense(batch.remove_column(0))), cells, genes, source)
+        matrix = _transposed(batch, 1).T.tocsr()
+        for start, stop in blocks.row_ranges(matrix.indptr, blocks.BLOCK):
+            yield blocks.block(blocks.row_slice(matrix, start, stop), cells[start:stop], genes, source)
 
 
 def _read_genes(
@@ -193,12 +197,11 @@ def _read_genes(
         row = 0
         for share in shares:
             for _, batch in share.read([], numbers):
-                values = dense(batch)
-                keep, first = kept[row : row + len(values)], int(kept[:row].sum())
-                row += len(values)
-                if len(keep) == len(values):
-                    part = sparse(values.T if keep.all() else values[keep].T)
-                    yield among_genes(part, first, len(genes))
+                keep, first = kept[row : row + len(batch)], int(kept[:row].sum())
+                row += len(batch)
+                if len(keep) == len(batch):
+                    part = _transposed(batch, 0)
+                    yield among_genes(part if keep.all() else part[:, keep], first, len(genes))
         if row != len(kept):
             raise InputError(
                 f"{shares[0].name} names {len(kept):,} genes but has {row:,} rows of counts. Fill in or remove empty rows."

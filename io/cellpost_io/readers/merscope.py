@@ -8,9 +8,8 @@ from dataclasses import replace
 from functools import partial
 
 from cellpost_io.counts import Source
-from cellpost_io.errors import InputError
+from cellpost_io.errors import InputError, some
 from cellpost_io.readers import names
-from cellpost_io.readers.columns import listing
 from cellpost_io.readers.files import visible_files
 from cellpost_io.readers.metadata import read_metadata
 from cellpost_io.readers.tables import Table
@@ -49,7 +48,7 @@ def choose_files(folder: Location, files: Collection[Location]) -> list[Location
                 table.setdefault(match["suffix"] if by_view else match["part"] or "", file)
         if len(tables) > 1:
             found = [next(iter(table.values())).address[len(folder.address) + 1 :] for table in tables.values()]
-            raise InputError(f"{folder} holds several regions or segmentations: {listing(found)}. Name one of them.")
+            raise InputError(f"{folder} holds several regions or segmentations: {some(found)}. Name one of them.")
         for table in tables.values():
             return [table[""]] if "" in table else list(table.values())
     return []

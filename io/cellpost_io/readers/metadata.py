@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from cellpost_io.errors import InputError
+from cellpost_io.errors import InputError, some
 from cellpost_io.readers import names
-from cellpost_io.readers.columns import as_text, find, keyword, listing, strings, whole
+from cellpost_io.readers.columns import as_text, find, keyword, strings, whole
 from cellpost_io.readers.tables import Share
 from cellpost_io.readers.text import MISSING
 
@@ -30,7 +30,7 @@ def cell_table(ids: pa.Array, columns: dict[str, pa.Array], source: object) -> p
     if len(ids.unique()) < len(ids):
         counted = ids.value_counts().to_pylist()
         repeated = [entry["values"] or "" for entry in counted if entry["counts"] > 1]
-        raise InputError(f"{source} lists these cells more than once: {listing(repeated)}. Give each cell its own id.")
+        raise InputError(f"{source} lists these cells more than once: {some(repeated)}. Give each cell its own id.")
     table, headings = {"cell": ids}, list(columns)
     x, y = (find([keyword(name) for name in headings], axis) for axis in (names.X, names.Y))
     position = {} if x is None or y is None else {headings[x]: "x", headings[y]: "y"}

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
 
-from cellpost_io.errors import InputError
+from cellpost_io.errors import InputError, some
 from cellpost_io.readers import blocks
 from cellpost_io.readers.arrow import ArrowTable, IpcTable, ParquetTable, Span
-from cellpost_io.readers.columns import find, keyword, listing, strings
+from cellpost_io.readers.columns import find, keyword, strings
 from cellpost_io.readers.files import kind_of
 from cellpost_io.readers.text import TextTable
 from cellpost_io.storage import Location
@@ -42,6 +42,11 @@ class Share:
     name: str
     columns: Sequence[str]
     known: Collection[str]
+    opened: Mapping[Location, ArrowTable | TextTable] = field(default_factory=dict, compare=False)
+    """Saves a thread from parsing a wide header again; it is not sent to other processes."""
+
+    def __reduce__(self) -> tuple[type[Share], tuple[Any, ...]]:
+        return Share, (self.parts, self.name, self.columns, self.known)
 
     def read(
         self, ids: Sequence[int], numbers: Sequence[int], *, coded: bool = False
@@ -51,7 +56,7 @@ class Share:
             yield from ((self.name, batch) for batch in self.parts.read(None, ids, numbers, coded=coded))
             return
         for file, span in self.parts:
-            table = open_file(file, self.known)
+            table = self.opened.get(file) or open_file(file, self.known)
             here = self._positions(table.columns, file)
             for batch in table.read(span, [here[i] for i in ids], [here[i] for i in numbers], coded=coded):
                 yield str(file), batch
@@ -62,7 +67,7 @@ class Share:
         position = {name: i for i, name in enumerate(columns)}
         if differing := sorted((position.keys() ^ set(self.columns)) - {""}):
             raise InputError(
-                f"{file} differs from the first part of {self.name} in the columns {listing(differing)}. "
+                f"{file} differs from the first part of {self.name} in the columns {some(differing)}. "
                 "All parts need the same columns: move other files out of the folder."
             )
         return [position.get(name, -1) for name in self.columns]
@@ -117,7 +122,7 @@ class Table:
         """The column that the user named."""
         found = self.columns.index(name) if name in self.columns else self.find(keyword(name))
         if found is None:
-            raise InputError(f"{self.name} has no column {name!r}. Give {option} one of {listing(self.columns, 20)}.")
+            raise InputError(f"{self.name} has no column {name!r}. Give {option} one of {some(self.columns, 20)}.")
         return found
 
     def shares(self) -> list[Share]:
@@ -137,7 +142,8 @@ class Table:
                 room = blocks.BLOCK
             groups[-1].append((file, None))
             room -= max(size, blocks.BLOCK // 64)
-        return [Share(parts, self.name, self.columns, self.known) for parts in groups]
+        opened = {next(iter(self.files)): self.first}
+        return [Share(parts, self.name, self.columns, self.known, opened) for parts in groups]
 
     def read(self, ids: Sequence[int], numbers: Sequence[int] = ()) -> pa.Table:
         """These columns of a one-file table, whole."""
@@ -149,7 +155,7 @@ class Table:
     @property
     def notes(self) -> list[str]:
         above = [" ".join(filter(None, row)) for row in self.first.above]
-        return [f"Lines above the header were skipped: {listing(above, 2)}."] if above else []
+        return [f"Lines above the header were skipped: {some(above, 2)}."] if above else []
 
 
 def _from_pandas(frame: Any) -> pa.Table:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array, csr_array
 
 from cellpost_io.counts import Counts
-from cellpost_io.readers.blocks import checked
+from cellpost_io.readers.blocks import checked, sparse
 from cellpost_io.readers.columns import from_numpy
 
 
@@ -31,20 +31,26 @@ class Calls:
 
 def tally(calls: Calls, outside: NDArray[np.bool_], source: object) -> Counts:
     """Count by cell and gene. `outside` marks the ids in `calls.cells` that stand for no cell."""
-    counts, corrected = _count_molecules(calls) if calls.count is None else _sum_counts(calls)
-    unassigned = int(counts[np.flatnonzero(outside)].sum(dtype=np.float64)) if outside.any() else 0
-    rows = np.flatnonzero((np.diff(counts.indptr) > 0) & ~outside)
-    matrices = [counts] if corrected is None else [counts, corrected]
     cells, genes = calls.cells, calls.genes
+    first, matrices = _count_molecules(calls) if calls.count is None else (0, _sum_counts(calls))
+    counts = matrices[0]
+    left_out = outside[first : first + counts.shape[0]]
+    unassigned = int(counts[left_out].sum(dtype=np.float64)) if left_out.any() else 0
+    rows = np.flatnonzero((np.diff(counts.indptr) > 0) & ~left_out)
     if len(rows) < len(cells):
-        cells, matrices = cells.take(from_numpy(rows)), [_rows(matrix, rows) for matrix in matrices]
-    used = np.zeros(len(genes), np.bool_)
-    used[matrices[0].indices] = True
+        cells, matrices = cells.take(from_numpy(first + rows)), [_rows(matrix, rows) for matrix in matrices]
+    counts = matrices[0]
+    entries = (
+        counts if calls.count is None else csr_array((counts.data + 1, counts.indices, counts.indptr), counts.shape)
+    )
+    used = np.ones(len(cells), np.float32) @ entries > 0
     if not used.all():
         genes, position = genes.take(from_numpy(np.flatnonzero(used))), np.cumsum(used, dtype=np.int32) - 1
         matrices = [csr_array((m.data, position.take(m.indices), m.indptr), (len(cells), len(genes))) for m in matrices]
-    counts, *flagged = (checked(matrix, cells, genes, source) for matrix in matrices)
-    return Counts(cells, genes, counts, flagged[0] if flagged else None, _readouts(calls, outside), unassigned)
+    if calls.count is not None:
+        matrices = [checked(matrix, cells, genes, source) for matrix in matrices]
+    corrected = matrices[1] if len(matrices) > 1 else None
+    return Counts(cells, genes, matrices[0], corrected, _readouts(calls, outside), unassigned)
 
 
 def _rows(matrix: csr_array, rows: NDArray[np.intp]) -> csr_array:
@@ -54,41 +60,74 @@ def _rows(matrix: csr_array, rows: NDArray[np.intp]) -> csr_array:
     return csr_array((matrix.data, matrix.indices, indptr), (len(rows), matrix.shape[1]))
 
 
-def _count_molecules(calls: Calls) -> tuple[csr_array, csr_array | None]:
-    """Pack cell and gene into one key, which NumPy sorts with vector instructions, and measure the runs."""
-    shape = len(calls.cells), len(calls.genes)
+def _count_molecules(calls: Calls) -> tuple[int, list[csr_array]]:
+    """The lowest cell code, and from that row on the counts and, with the same entries, the corrected counts."""
+    first = int(calls.cell.min())
+    shape = int(calls.cell.max()) + 1 - first, len(calls.genes)
+    cell = calls.cell - first if first else calls.cell
+    dense_enough = shape[0] * shape[1] <= 8 * len(cell)
+    counts, corrected = (dense_enough and _by_adding(calls, cell, shape)) or _by_sorting(calls, cell, shape)
+    if corrected is None:
+        return first, [counts]
+    return first, [
+        counts,
+        csr_array((corrected.astype(np.float32), counts.indices.copy(), counts.indptr.copy()), shape),
+    ]
+
+
+def _by_adding(
+    calls: Calls, cell: NDArray[Any], shape: tuple[int, int]
+) -> tuple[csr_array, NDArray[Any] | None] | None:
+    """Add into a dense matrix whose entries hold both counts, in 16 bits each. None if that is too few."""
+    if calls.corrected is None:
+        weights = np.ones(len(cell), np.uint32)
+    else:
+        weights = np.left_shift(calls.corrected, 16, dtype=np.uint32)
+        weights |= 1
+    packed = sparse(coo_array((weights, (cell, calls.gene)), shape).toarray())
+    corrected = None if calls.corrected is None else packed.data >> 16
+    packed.data &= 0xFFFF
+    if packed.data.sum() != len(cell):
+        return None
+    packed.data = packed.data.view(np.int32).astype(np.float32)
+    return packed, corrected
+
+
+def _by_sorting(calls: Calls, cell: NDArray[Any], shape: tuple[int, int]) -> tuple[csr_array, NDArray[Any] | None]:
+    """Pack cell, gene and flag into one key, which NumPy sorts with vector instructions, and measure the runs."""
     shift = shape[1].bit_length()
-    kind = np.uint32 if (shape[0] + 1) << shift < 1 << 32 else np.uint64
-    key = calls.cell.astype(kind)
+    key = cell.astype(np.uint32 if (shape[0] + 1) << (shift + 1) < 1 << 32 else np.uint64)
     key <<= shift
-    np.bitwise_or(key, calls.gene, out=key, dtype=kind, casting="unsafe")
-    corrected = None if calls.corrected is None else _runs(key.compress(calls.corrected.view(np.bool_)), shift, shape)
-    return _runs(key, shift, shape), corrected
-
-
-def _runs(key: NDArray[Any], shift: int, shape: tuple[int, int]) -> csr_array:
-    if (key[1:] < key[:-1]).any():
-        key.sort()
+    key |= calls.gene.view(np.uint32)
+    flags = calls.corrected
+    if flags is not None:
+        key <<= 1
+        key |= flags
+    key.sort()
+    if flags is not None:
+        flags = key & 1
+        key >>= 1
     change = np.ones(len(key) + 1, np.bool_)
     np.not_equal(key[1:], key[:-1], out=change[1:-1])
     starts = np.flatnonzero(change)
     key = key.take(starts[:-1])
     indptr = np.searchsorted(key, np.arange(shape[0] + 1, dtype=key.dtype) << shift).astype(np.int32)
     key &= (1 << shift) - 1
-    return csr_array((np.diff(starts).astype(np.float32), key.astype(np.int32), indptr), shape)
+    counts = csr_array((np.diff(starts.astype(np.int32)).astype(np.float32), key.astype(np.int32), indptr), shape)
+    return counts, None if flags is None else np.diff(
+        np.cumsum(flags, out=flags).take(starts[1:] - 1), prepend=flags.dtype.type(0)
+    )
 
 
-def _sum_counts(calls: Calls) -> tuple[csr_array, csr_array | None]:
+def _sum_counts(calls: Calls) -> list[csr_array]:
     """Zeros stay as entries, so that a cell or gene which has only zeros is still seen."""
-
-    def total(values: NDArray[Any] | None) -> csr_array | None:
-        if values is None:
-            return None
-        return coo_array(
-            (values.astype(np.float64), (calls.cell, calls.gene)), (len(calls.cells), len(calls.genes))
-        ).tocsr()
-
-    return total(calls.count), total(calls.corrected)
+    shape = len(calls.cells), len(calls.genes)
+    # Going by way of columns puts each row in order for less than sorting it would cost.
+    return [
+        coo_array((values.astype(np.float64), (calls.cell, calls.gene)), shape).tocsc().tocsr()
+        for values in (calls.count, calls.corrected)
+        if values is not None
+    ]
 
 
 def _readouts(calls: Calls, outside: NDArray[np.bool_]) -> pa.Table | None:

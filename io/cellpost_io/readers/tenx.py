@@ -15,12 +15,13 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from cellpost_io.counts import Codebook, Counts, Source
-from cellpost_io.errors import InputError
+from cellpost_io.errors import InputError, some
 from cellpost_io.options import ReadOptions
 from cellpost_io.readers import blocks, names
-from cellpost_io.readers.columns import as_text, listing, strings, whole
+from cellpost_io.readers.columns import as_text, strings, whole
 from cellpost_io.readers.files import line_runs, reading, visible_files
 from cellpost_io.readers.foreign import XENIUM
+from cellpost_io.readers.regroup import by_cell
 from cellpost_io.readers.text import TextTable
 from cellpost_io.readers.trees import matrix_pieces
 from cellpost_io.storage import Location
@@ -35,7 +36,7 @@ def choose_matrix(folder: Location, matrices: Sequence[Location]) -> Location:
     found = found or [file for file, path in relative.items() if "filtered" in path] or list(matrices)
     if len({relative[file].partition(".mtx")[0] for file in found}) > 1:
         raise InputError(
-            f"{folder} holds several matrices: {listing([relative[file] for file in found])}. Name one of them."
+            f"{folder} holds several matrices: {some([relative[file] for file in found])}. Name one of them."
         )
     return found[0]
 
@@ -90,7 +91,7 @@ def _genes(
     kept = [kind in _GENES for kind in kinds] if kinds else [True] * len(ids)
     if not any(kept):
         raise InputError(
-            f"{source} has no Gene Expression features, only {listing(sorted(set(kinds or ())))}. Give a matrix of RNA counts."
+            f"{source} has no Gene Expression features, only {some(sorted(set(kinds or ())))}. Give a matrix of RNA counts."
         )
     rows = np.flatnonzero(kept).tolist()
     metadata = pa.table({"gene_id": strings(ids[row] for row in rows)} if symbols else {})
@@ -115,10 +116,12 @@ def _parts(
     with reading(matrix, ValueError, OverflowError), matrix.stream() as stream:
         stream.read(start)
         for lines in line_runs(stream, 8 * blocks.BLOCK):
-            if lines := lines.strip():
-                count = int(np.count_nonzero(np.frombuffer(lines, np.uint8) == ord("\n"))) + 1
+            tail = lines[max(0, len(lines) - 64) :].to_pybytes()
+            end = len(lines) - len(tail) + len(tail.rstrip())
+            if end:
+                count = int(np.count_nonzero(np.frombuffer(lines, np.uint8, end) == ord("\n"))) + 1
                 header = banner.replace(b"%%matrixmarket", b"%%MatrixMarket") + b"%d %d %d\n" % (*size[:2], count)
-                entries = mmread(io.BytesIO(b"".join([header, lines, b"\n"])), spmatrix=False)
+                entries = mmread(io.BytesIO(b"".join([header, memoryview(lines)[:end], b"\n"])), spmatrix=False)
                 seen += count
                 part = (entries if cells_in_rows else entries.T).tocsr()
                 yield part if kept is None else part[:, kept]
@@ -129,7 +132,7 @@ def _parts(
 def _read_mtx(
     parts: partial[Iterator[csr_array]], cells: pa.Array, genes: pa.Array, matrix: Location
 ) -> Iterator[Counts]:
-    return blocks.by_cell(parts(), cells, genes, matrix)
+    return by_cell(parts(), cells, genes, matrix)
 
 
 def open_h5(file: Location, root: Any, codebook: Codebook | None, options: ReadOptions) -> Source:
@@ -141,7 +144,7 @@ def open_h5(file: Location, root: Any, codebook: Codebook | None, options: ReadO
         raise InputError(f"{file} {_what_else(root)}")
     chosen = options.get("layer") or (groups[0] if len(groups) == 1 else None)
     if chosen not in groups:
-        raise InputError(f"{file} holds the matrices {listing(groups)}, one for each genome. Choose one with --layer.")
+        raise InputError(f"{file} holds the matrices {some(groups)}, one for each genome. Choose one with --layer.")
     group = root[chosen]
 
     def texts(path: str) -> list[str]:
@@ -170,4 +173,4 @@ def _what_else(root: Any) -> str:
         return "looks like Cell Ranger's molecule_info. Give filtered_feature_bc_matrix.h5."
     if "barcodes" in root or "featuredata" in root:
         return "looks like one of MERlin's working files. Give barcodes_per_feature.csv or cell_by_gene.csv."
-    return f"holds {listing(list(root))}, so it is neither AnnData nor a 10x matrix. Give one of those, or a table."
+    return f"holds {some(list(root))}, so it is neither AnnData nor a 10x matrix. Give one of those, or a table."

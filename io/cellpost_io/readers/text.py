@@ -66,6 +66,8 @@ class TextTable:
         if all(line.startswith("#") for line in lines.values()):
             raise InputError(f"{self.file} holds no table: it has only empty lines or comments. Check the file.")
         self.separator, rows, width = _choose_separator(lines, known)
+        if width == 1 and any(len(row[0]) > 1000 and len(row) == 1 for row in rows.values()):
+            raise InputError(f"{self.file} has long lines and no separator. Part columns with commas or tabs.")
         top = _named_header(rows, width, known)
         self.has_header = top is not None or bool(header)
         if top is None:
@@ -114,11 +116,13 @@ class TextTable:
         rows = []
         with reading(self.file, csv.Error):
             for _, chunk in self._chunks(None):
-                for line in chunk.splitlines():
-                    row = _split(line[:1024].decode(errors="ignore"), self.separator)
+                for line in chunk.to_pybytes().splitlines():
+                    row = _split(line[: 48 * (max(positions) + 1)].decode(errors="ignore"), self.separator)
                     if len(row) <= max(positions) + 1 or not any(row):
                         row = _split(line.decode(), self.separator)
-                    if any(row) and not (len(row) < self._width and _is_remark(line.decode(errors="ignore"))):
+                    if any(row) and not (
+                        line.startswith(b"#") and len(_split(line.decode(), self.separator)) != self._width
+                    ):
                         rows.append(row + [""] * (max(positions) + 1 - len(row)))
         return [[row[position] for row in rows] for position in positions]
 
@@ -129,7 +133,7 @@ class TextTable:
             return [None]
         return [(start, min(start + step, size)) for start in range(self._start, size, step)]
 
-    def _chunks(self, span: tuple[int, int] | None) -> Iterator[tuple[int, bytes]]:
+    def _chunks(self, span: tuple[int, int] | None) -> Iterator[tuple[int, pa.Buffer]]:
         """Runs of whole lines, each with its offset."""
         with self.file.open() if span else self.file.stream() as stream:
             if span:
@@ -155,15 +159,13 @@ class TextTable:
         )
         with reading(self.file, csv.Error):
             for offset, chunk in self._chunks(span):
-                tidy = self._unpadded(chunk) if self._padded else chunk
-                size = max(1 << 20, 4096 * self._width)
+                tidy = self._unpadded(chunk.to_pybytes()) if self._padded else chunk
+                size = len(tidy) + 1 if coded else max(1 << 20, 4096 * self._width)
                 options = arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=size)
                 try:
-                    table = arrow_csv.read_csv(
-                        pa.BufferReader(tidy + b"\n" if len(tidy) < size else tidy), options, parse, convert
-                    )
+                    table = arrow_csv.read_csv(pa.BufferReader(tidy), options, parse, convert)
                 except pa.ArrowInvalid:
-                    self._explain(offset, chunk, numbers, decimal)
+                    self._explain(offset, chunk.to_pybytes(), numbers, decimal)
                     raise
                 if len(table := _without_empty_rows(table, len(ids))):
                     yield table

@@ -15,10 +15,10 @@ from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
 from cellpost_io.counts import Counts
-from cellpost_io.errors import InputError
+from cellpost_io.errors import InputError, some
 from cellpost_io.readers import blocks
-from cellpost_io.readers.columns import listing
 from cellpost_io.readers.files import is_compressed, kind_of, reading
+from cellpost_io.readers.regroup import among_genes, by_cell
 from cellpost_io.storage import Location
 
 
@@ -71,7 +71,7 @@ def _zipped(archive: zipfile.ZipFile, place: Location) -> _Objects:
     roots = [name for name in members if name.rpartition("/")[2] in (".zgroup", "zarr.json")]
     if not roots:
         raise InputError(
-            f"{place} is a zip archive of {listing(members, 3)}, not a Zarr store. Unpack it and give what it holds."
+            f"{place} is a zip archive of {some(members, 3)}, not a Zarr store. Unpack it and give what it holds."
         )
     top = "".join(min(roots, key=lambda name: name.count("/")).rpartition("/")[:2])
     keys = [name.removeprefix(top) for name in members if name.startswith(top)]
@@ -151,5 +151,5 @@ def _read(
 
 
 def _read_by_gene(rows: _Rows, cells: pa.Array, genes: pa.Array, place: Location) -> Iterator[Counts]:
-    parts = (blocks.among_genes(matrix.T.tocsr(), start, len(genes)) for start, matrix in rows())
-    return blocks.by_cell(parts, cells, genes, place)
+    parts = (among_genes(matrix.T.tocsr(), start, len(genes)) for start, matrix in rows())
+    return by_cell(parts, cells, genes, place)
