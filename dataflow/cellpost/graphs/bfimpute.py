@@ -112,7 +112,8 @@ def _summarise(
     data: Dataset, settings: Settings, shares: dict[int, list[Share]], fits: list[Bundle], _after: list[None]
 ) -> Fit:
     places = np.empty((data.cells, 3), np.int32)
-    genes, convergence, factors, traces = pa.array(data.genes), [], [], []
+    convergence: list[Bundle] = []
+    genes, factors, traces = pa.array(data.genes), [], []
     for (group, blocks), fit in zip(shares.items(), fits, strict=True):
         for block, (ranks, _) in enumerate(blocks):
             places[ranks, :2], places[ranks, 2] = (group, block), np.arange(len(ranks))
@@ -136,6 +137,8 @@ def _summarise(
         warnings.append(f"Too few cells or counts to find dropouts, so left as given: group {untouched}.")
     if unsettled := named([(entry["rhat"] or 0) > RHAT_LIMIT for entry in convergence]):
         warnings.append(f"The sampler has not settled (R-hat above {RHAT_LIMIT}) in group {unsettled}. Raise --sweeps.")
+    if settings.sweeps - settings.burn_in < 4:
+        warnings.append("Too few sweeps were averaged to tell whether the sampler has settled. Raise --sweeps.")
     return Fit(
         arrays={"places": places},
         tables={"gene_factors": pa.concat_tables(factors), "trace": pa.concat_tables(traces)},

@@ -46,7 +46,7 @@ def fit_task(data: Dataset, settings: Settings, share: Share, group: int, divide
         written = np.isin(fit.draws.genes, data.written)
         return {"genes": fit.draws.genes[written], "factors": fit.gene_factors[written], "trace": fit.trace}
 
-    return bundle.checkpoint(_summary(data, group), make)
+    return bundle.checkpoint(data.work / f"bfimpute/{group}.npz", make)
 
 
 def block_task(data: Dataset, settings: Settings, share: Share, place: tuple[int, int], _after: Bundle) -> None:
@@ -55,8 +55,7 @@ def block_task(data: Dataset, settings: Settings, share: Share, place: tuple[int
     if _rows(data, group, block).exists():
         return
     if (stored := bundle.load(_draws(data, group))) is None:
-        _summary(data, group).delete()
-        raise InputError(f"The checkpoint {_draws(data, group)} was damaged. Run the same command again to redo it.")
+        raise _damaged(_draws(data, group), data)
     cells, seed = share.load(data), int(np.random.default_rng((data.seed, group, 1)).integers(2**63))
     features = side_information(cells.features, cells.batch, batches=stored["batches"], cells=len(cells))
     posterior = extend_group(
@@ -71,10 +70,12 @@ def read_rows(data: Dataset, rank: int, places: NDArray[Any]) -> Posterior:
     rows = np.empty((len(places), 2 * genes + rank), np.float32)
     for group, block in np.unique(places[:, :2], axis=0).tolist():
         cells = np.flatnonzero((places[:, 0] == group) & (places[:, 1] == block))
-        first = places[cells, 2].min()
+        start, size = places[cells, 2].min() * rows[0].nbytes, len(cells) * rows[0].nbytes
         with _rows(data, group, block).open() as file:
-            file.seek(first * rows[0].nbytes)
-            stored = np.frombuffer(file.read_buffer(len(cells) * rows[0].nbytes), np.float32)
+            if file.size() < start + size:
+                raise _damaged(_rows(data, group, block), data)
+            file.seek(start)
+            stored = np.frombuffer(file.read_buffer(size), np.float32)
         rows[cells[np.argsort(places[cells, 2])]] = stored.reshape(len(cells), -1)
     return Posterior(rows[:, :genes], rows[:, genes : 2 * genes], rows[:, 2 * genes :].copy())
 
@@ -86,13 +87,13 @@ def _write_rows(location: Location, posterior: Posterior, share: Share) -> None:
             file.write(np.concatenate([part[cell] for part in posterior]).data)
 
 
+def _damaged(file: Location, data: Dataset) -> InputError:
+    return InputError(f"The scratch file {file} is damaged. Delete {data.work}, then run the same command again.")
+
+
 def _rows(data: Dataset, group: int, block: int) -> Location:
     return data.work / f"bfimpute/{group}-{block}.f32"
 
 
 def _draws(data: Dataset, group: int) -> Location:
     return data.work / f"bfimpute/{group}-draws.npz"
-
-
-def _summary(data: Dataset, group: int) -> Location:
-    return data.work / f"bfimpute/{group}.npz"

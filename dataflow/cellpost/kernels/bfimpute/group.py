@@ -93,7 +93,7 @@ def fit_group(
             draws.alpha.append(chain.alpha)
     del chain
     posterior = _of_dropouts(moments, seen[:, wanted], genes[wanted], settings)
-    return GroupFit(posterior, draws, gene_sums / (sweeps - burn_in), np.array(trace))
+    return GroupFit(posterior, draws, gene_sums / np.float32(sweeps - burn_in), np.array(trace))
 
 
 def extend_group(

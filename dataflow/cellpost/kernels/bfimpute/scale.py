@@ -48,12 +48,15 @@ class Scale:
             points = (mean + z * sd - 0.01 for z in (0, -_Z_95, _Z_95))
         else:
             size = _millions(counts).astype(np.float32)[:, None]
-            imputed, median, width = (sd > 0) & (size > 0), np.exp(_LN_10 * mean), _LN_10 * sd
-            excess = np.expm1(width * width)
-            deviation = size * median * np.sqrt(excess) * np.sqrt(1 + excess)
-            points = (size * (median * np.exp(z * width) - _BIAS) for z in (0, -_Z_95, _Z_95))
+            imputed, centre, width = (sd > 0) & (size > 0), _LN_10 * mean, _LN_10 * sd
+            deviation = size * _exp(centre + width * width) * np.sqrt(-np.expm1(-width * width))
+            points = (size * (_exp(centre + z * width) - _BIAS) for z in (0, -_Z_95, _Z_95))
         estimate, lower, upper = (np.where(imputed, np.maximum(point, 0), raw) for point in points)
         return {"estimate": estimate, "sd": deviation, "lower": lower, "upper": upper, "imputed": imputed}
+
+
+def _exp(x: NDArray[Any]) -> NDArray[Any]:
+    return np.asarray(np.exp(np.minimum(x, 70)))  # a posterior that says nothing must still fit a float32
 
 
 def _millions(counts: csr_array) -> NDArray[np.float64]:

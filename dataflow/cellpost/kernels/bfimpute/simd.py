@@ -6,6 +6,7 @@ are LLVM's own, so any processor can run them. Offsets count floats from an arra
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -140,7 +141,9 @@ def _define(operation: Any, instruction: str) -> None:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         count = signature.return_type.count
         sides = [[builder.extract_value(arg, i % arg.type.count) for i in range(count)] for arg in args]
-        return cgutils.pack_array(builder, list(map(getattr(builder, instruction), *sides)))
+        # Fused multiply-adds, but no reordering: that would spill the sums from their registers.
+        apply = partial(getattr(builder, instruction), flags=["contract"])
+        return cgutils.pack_array(builder, list(map(apply, *sides)))
 
     type_callable(operation)(lambda _: result)
     lower_builtin(operation, Vectors, Vectors)(build)
