@@ -1,5 +1,6 @@
 """Codebooks as tables, in the layouts that are written."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from cellpost_io.counts import Codebook
+from cellpost_io.errors import InputError, some
+from cellpost_io.exports.text import inert
 from cellpost_io.readers.columns import from_numpy, strings
+from cellpost_io.storage import Location
 
 
 def numbered(prefix: str, count: int) -> list[str]:
@@ -25,6 +29,17 @@ def bit_strings(words: NDArray[Any]) -> pa.Array:
     offsets = np.arange(len(words) + 1, dtype=np.int32) * np.int32(words.shape[1])
     digits = words.astype(np.uint8, order="C") + np.uint8(ord("0"))
     return pa.StringArray.from_buffers(len(words), pa.py_buffer(offsets), pa.py_buffer(digits))
+
+
+def check_names(book: Codebook, file: Location) -> None:
+    """Refuse names that text could hold only altered: those a spreadsheet would run, comments and broken lines."""
+    guarded = inert(strings(book.genes)).to_pylist()
+    odd = [gene for gene, safe in zip(book.genes, guarded, strict=True) if gene != safe or re.search("^#|[\r\n]", gene)]
+    if odd and not file.name.endswith(".parquet"):
+        raise InputError(
+            f"{file} cannot hold the names {some(odd)}, which would be read as formulas, comments or several lines. "
+            "Rename these genes."
+        )
 
 
 def plain_table(book: Codebook) -> pa.Table:

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from cellpost_io.designed import plain_table, wide_table
+from cellpost_io.designed import check_names, plain_table, wide_table
 from cellpost_io.errors import InputError
 from cellpost_io.exports.tenx import write_tenx
 from cellpost_io.exports.text import write_matrix
@@ -31,6 +31,8 @@ class SimulationFiles:
 
     def __init__(self, experiment: Simulation, folder: Location, format: str) -> None:
         self.experiment, self.folder, self.format = experiment, folder, format
+        if experiment.book is not None:
+            check_names(experiment.book, folder / _CODEBOOK)
         plain = _COUNTS if experiment.book is None else _MOLECULES
         self.input = {"parquet": folder / plain, "merscope": folder, "10x": folder / _TENX}[format]
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from cellpost.kernels.merfish.describe import describe
 from cellpost.kernels.merfish.design import assign_words, design_code, most_words
 from cellpost_io.counts import Codebook
-from cellpost_io.designed import numbered, plain_table
+from cellpost_io.designed import check_names, numbered, plain_table
 from cellpost_io.errors import InputError
 from cellpost_io.limits import LIMITS, check_limit
 from cellpost_io.readers import read_codebook, read_error_rates, read_gene_list
@@ -26,7 +26,7 @@ from cellpost_io.storage import PathLike
 
 _REPORTED_RATES = 0.04, 0.1  # p0 and p1 of the first protocol (Chen et al. 2015)
 _LEAST_BLANKS, _USUAL_BLANKS = 0.05, 0.1  # for each gene
-_SHORTEST = 16
+_SHORTEST, _HEAVIEST = 16, 16
 _FATES = {"exact": "called exactly", "corrected": "corrected", "miscall": "miscalled", "dropout": "lost"}
 
 
@@ -131,6 +131,7 @@ def codebook(
     rates = assumed_rates(book, p0, p1, error_rates)
     table, found = plain_table(book), describe(book.words, rates)
     if target is not None:
+        check_names(book, target)
         write_table(target, table)
     use = {"pos": np.arange(rates.shape[1]), "words": book.words.sum(axis=0), "p0": rates[0], "p1": rates[1]}
     return CodebookReport(
@@ -165,8 +166,10 @@ def design(
     if distance not in (2, 4):
         raise InputError(f"--distance is {distance}. Choose 4 (MHD4, corrects one bit) or 2 (MHD2, holds more genes).")
     check_limit("bits", bits or 0, "--bits")
-    if not 1 < weight < (bits or LIMITS["bits"]) - 1:
-        raise InputError(f"--weight is {weight}. Set at least 2 bits of a word, and leave at least 2 clear.")
+    if not 2 <= weight <= _HEAVIEST:
+        raise InputError(f"--weight is {weight}. Set from 2 to {_HEAVIEST} bits of a word.")
+    if bits is not None and bits < weight + 2:
+        raise InputError(f"--bits is {bits} and --weight is {weight}. Leave at least 2 bits of a word clear.")
     if blanks is not None and blanks < 0:
         raise InputError(f"--blanks is {blanks}. Give 0 or more.")
     names, named_blanks = _names(genes)
@@ -193,7 +196,7 @@ def _names(genes: Any) -> tuple[list[str], list[str]]:
         check_limit("codewords", int(genes), "--genes")
         listed = numbered("Gene", int(genes))
     else:
-        listed = read_gene_list(genes)
+        listed = list(dict.fromkeys(filter(None, map(str.strip, read_gene_list(genes)))))
     blank = re.compile(BLANKS, re.IGNORECASE).search
     names = [name for name in listed if not blank(name)]
     if not names:

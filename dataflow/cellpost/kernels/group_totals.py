@@ -127,7 +127,7 @@ def _dispersion(extra: Array, signal: Array, mean: Array, freedom: float) -> Arr
     """
 
     def ratio(above: Array, below: Array, otherwise: float) -> Array:
-        return np.asarray(np.divide(above, below, out=np.full(np.shape(above), otherwise), where=below > 1e-12))
+        return np.asarray(np.divide(above, below, out=np.full(np.shape(above), otherwise, float), where=below > 1e-12))
 
     weight = 1 / (1 + mean) ** 2
     typical = max(float(ratio((weight * extra).sum(), (weight * signal).sum(), _ASSUMED_DISPERSION)), 0)
