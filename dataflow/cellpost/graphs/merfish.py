@@ -42,7 +42,7 @@ class PublishedModel:
 
     def estimator(self, fit: Fit, data: Dataset) -> Callable[[Cells], Estimates]:
         channel, blank = load_channel(fit.arrays), self.codebook.blank
-        urns, dropout = published.Urns(channel, blank), fit.genes["dropout"][~blank]
+        urns = published.Urns(channel, blank)
 
         def estimate(cells: Cells) -> Estimates:
             calls = cells.counts.toarray()
@@ -51,8 +51,8 @@ class PublishedModel:
                 corrected = cells.corrected.toarray()
                 calls = np.hstack([calls - corrected, corrected])
             events, noise_rate, converged = urns.solve(calls)
-            summary = posterior.summarise(published.entries(events, dropout))
-            expression = {"estimate": summary["map"], **_interval(summary), "events": events.astype(np.int32)}
+            summary = urns.summarise(events)
+            expression = {"estimate": summary["map"], **_interval(summary), "events": events}
             return Estimates(expression, {"noise_rate": noise_rate, "converged": converged, "blank_total": blank_total})
 
         return partial(_in_blocks, estimate)
@@ -75,9 +75,9 @@ class CalibratedModel:
         return fit
 
     def _learn(self, fitted: tuple[RateFit, Fit], sample: Cells, data: Dataset) -> Fit:
-        (rates, fit), blank = fitted, self.codebook.blank
+        rates, fit = fitted
         sizing, states, prior = learn_prior(
-            sample.counts, _labels(sample), rates, data.gene_totals, blank, data.cells, len(data.labels), data.seed
+            sample.counts, _labels(sample), rates, cells=data.cells, labels=len(data.labels), seed=data.seed
         )
         count, genes = prior.mean.shape
         learned = {

@@ -13,17 +13,17 @@ from cellpost.kernels.merfish.rates import Pooled, RateFit, fit_rates
 from cellpost_io.counts import Codebook
 from cellpost_io.errors import InputError
 
-_LEAST_RECOVERED = 1e-3
+_LEAST_RECOVERED = 5e-4
 _SOME_CORRECTED = 200  # among this many calls, even the best protocol corrects several
 
 
 def fit_run(data: Dataset, book: Codebook, given: Array | None) -> tuple[RateFit, Fit]:
     """The fitted rates and background, and their record for the result."""
-    pooled = _pool(data, book)
     if given is not None:
-        _check_recoverable(book, given)
-    fit = fit_rates(pooled, given)
-    return fit, _record(fit, pooled, data, book, given is not None)
+        _check_recoverable(book, given, "Check the rates, or leave them out to have them fitted")
+    fit = fit_rates(_pool(data, book), given)
+    _check_recoverable(book, fit.rates, f"Check which calls {data.name} marks as corrected, or give the rates")
+    return fit, _record(fit, data, book, given is not None)
 
 
 def store_channel(channel: Channel) -> Columns:
@@ -69,20 +69,20 @@ def _flips(data: Dataset, book: Codebook) -> Array | None:
     return flips if flips.any() else None
 
 
-def _check_recoverable(book: Codebook, rates: Array) -> None:
+def _check_recoverable(book: Codebook, rates: Array, remedy: str) -> None:
     each = np.arange(len(book.words))
     if (least := call_probabilities(book.words, rates, each, each)[0].min()) < _LEAST_RECOVERED:
         raise InputError(
-            f"At the given error rates, only {least:.1e} of some word's molecules in {book.name} are read without "
-            "error, too few to count them. Check the rates, or leave them out to have them fitted."
+            f"At error rates of {rates[0].mean():.0%} and {rates[1].mean():.0%}, only {least:.1e} of some word's "
+            f"molecules in {book.name} are read without error, too few to count them. {remedy}."
         )
 
 
-def _record(fit: RateFit, pooled: Pooled, data: Dataset, book: Codebook, given: bool) -> Fit:
-    blank, expected = book.blank, fit.expected.sum(0)
-    like_blank, false = diagnostics.like_blank(fit, pooled), diagnostics.misidentification_rate(fit, blank)
+def _record(fit: RateFit, data: Dataset, book: Codebook, given: bool) -> Fit:
+    pooled, blank, expected = fit.pooled, book.blank, fit.expected.sum(0)
+    like_blank, false = diagnostics.like_blank(fit), diagnostics.misidentification_rate(fit)
     source = "given" if given else "fitted" if fit.measured else "assumed"
-    unknown = _not_identified(fit, pooled, source)
+    unknown = _not_identified(fit, source)
     summary = {
         "rates_source": source,
         "calls": pooled.decoding,
@@ -95,22 +95,20 @@ def _record(fit: RateFit, pooled: Pooled, data: Dataset, book: Codebook, given: 
             "chi_square": fit.chi_square,
             "degrees_of_freedom": fit.freedom,
             "blank_spread": float(np.sqrt(fit.spread)) if blank.any() else None,
-            "blank_calls": _observed_and_expected(fit, pooled, "blank"),
-            "corrected_share": _observed_and_expected(fit, pooled, "corrected"),
+            "blank_calls": _observed_and_expected(fit, "blank"),
+            "corrected_share": _observed_and_expected(fit, "corrected"),
         },
         "misidentification_rate": false,
         "like_blank": int(like_blank[~blank].sum()),
     }
     notes = [
-        f"Error rates, {source}: {_describe(fit, blank)}.",
+        f"Error rates, {source}: {_describe(fit)}.",
         f"About {false:.1%} of the genes' calls are false.",
         f"{summary['like_blank']:,} of {(~blank).sum():,} genes have no more calls than a blank would.",
     ]
     if pooled.decoding == "exact" and corrects(book.words):
         notes.append("No call is marked as corrected, so the decoder is taken to have kept exact matches only.")
-    warnings = (
-        [_disagreement(fit, other, pooled)] if given and (other := diagnostics.contradiction(fit, pooled)) else []
-    )
+    warnings = [_disagreement(fit, other)] if given and (other := diagnostics.contradiction(fit)) else []
     if source == "assumed":
         # Without correction every misread bit loses a molecule, so the scale rests on the assumption.
         (warnings if pooled.decoding == "exact" else notes).append(unknown[0])
@@ -128,14 +126,13 @@ def _record(fit: RateFit, pooled: Pooled, data: Dataset, book: Codebook, given: 
     return Fit(store_channel(fit.channel), genes, tables, summary, notes, warnings)
 
 
-def _describe(fit: RateFit, blank: Array) -> str:
+def _describe(fit: RateFit) -> str:
     p0, p1 = fit.rates.mean(1)
-    return (
-        f"p0 {p0:.2%} and p1 {p1:.2%}, at which {diagnostics.recovered(fit, blank):.0%} of molecules are called right"
-    )
+    return f"p0 {p0:.2%} and p1 {p1:.2%}, at which {diagnostics.recovered(fit):.0%} of molecules are called right"
 
 
-def _observed_and_expected(fit: RateFit, pooled: Pooled, what: str) -> dict[str, float] | None:
+def _observed_and_expected(fit: RateFit, what: str) -> dict[str, float] | None:
+    pooled = fit.pooled
     both = {"observed": pooled.calls, "expected": fit.expected}
     if what == "blank":
         return (
@@ -146,20 +143,20 @@ def _observed_and_expected(fit: RateFit, pooled: Pooled, what: str) -> dict[str,
     return None
 
 
-def _disagreement(given: RateFit, preferred: RateFit, pooled: Pooled) -> str:
+def _disagreement(given: RateFit, preferred: RateFit) -> str:
     evidence = ""
-    if share := _observed_and_expected(given, pooled, "corrected"):
+    if share := _observed_and_expected(given, "corrected"):
         evidence = " {observed:.0%} of calls are corrected, where they predict {expected:.0%}.".format(**share)
-    elif calls := _observed_and_expected(given, pooled, "blank"):
+    elif calls := _observed_and_expected(given, "blank"):
         evidence = " The blanks have {observed:,.0f} calls, where they predict {expected:,.0f}.".format(**calls)
     return (
-        f"The data contradict the given error rates, {_describe(given, pooled.blank)}.{evidence} "
-        f"The run is better described by {_describe(preferred, pooled.blank)}. Leave the rates out to use those."
+        f"The data contradict the given error rates, {_describe(given)}.{evidence} "
+        f"The run is better described by {_describe(preferred)}. Leave the rates out to use those."
     )
 
 
-def _not_identified(fit: RateFit, pooled: Pooled, source: str) -> list[str]:
-    flagged, blanks = pooled.decoding == "flagged", pooled.blank.any()
+def _not_identified(fit: RateFit, source: str) -> list[str]:
+    flagged, blanks = fit.pooled.decoding == "flagged", fit.pooled.blank.any()
     unknown = []
     if source == "assumed":
         cause = "the blanks do not clearly follow their neighbours" if blanks else "there are no blanks"
@@ -173,7 +170,7 @@ def _not_identified(fit: RateFit, pooled: Pooled, source: str) -> list[str]:
                 "The blanks measure the product of p0 and p1. Their ratio follows earlier experiments, and the "
                 "overall scale of the estimates depends on it."
             )
-        elif pooled.flips is None:
+        elif fit.pooled.flips is None:
             unknown.append("Without readouts, p0 and p1 are told apart only weakly; their joint effect is measured.")
         if not fit.per_bit:
             unknown.append("There are too few blanks to tell the bits apart, so all share one p0 and one p1.")

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import betainc
 
 from cellpost.kernels.merfish.calls import Array
-from cellpost.kernels.merfish.rates import Pooled, RateFit, fit_rates
+from cellpost.kernels.merfish.rates import RateFit, fit_rates
 
 
 def misread_bits(words: Array, word: Array, readouts: Array, count: Array) -> Array:
@@ -17,30 +17,30 @@ def misread_bits(words: Array, word: Array, readouts: Array, count: Array) -> Ar
     return flips
 
 
-def recovered(fit: RateFit, blank: Array) -> float:
+def recovered(fit: RateFit) -> float:
     """The chance that an average gene's molecule is called as that gene."""
-    return float(fit.channel.own.sum(0)[~blank].mean())
+    return float(fit.channel.own.sum(0)[~fit.pooled.blank].mean())
 
 
-def misidentification_rate(fit: RateFit, blank: Array) -> float:
+def misidentification_rate(fit: RateFit) -> float:
     """The share of the genes' calls that are expected to be false."""
-    return float(fit.stray[:, ~blank].sum() / max(fit.expected[:, ~blank].sum(), 1e-12))
+    return float(fit.stray[:, ~fit.pooled.blank].sum() / max(fit.expected[:, ~fit.pooled.blank].sum(), 1e-12))
 
 
-def like_blank(fit: RateFit, pooled: Pooled) -> Array:
+def like_blank(fit: RateFit) -> Array:
     """Which words have no more calls than 99% of blanks in their place would."""
-    calls, stray = pooled.calls.sum(0), fit.stray.sum(0)
+    calls, stray = fit.pooled.calls.sum(0), fit.stray.sum(0)
     shape = 1 / max(fit.spread, 1e-9)
     at_least = betainc(np.maximum(calls, 1), shape, stray / (stray + shape))  # a negative binomial's upper tail
     return np.asarray((calls == 0) | (at_least > 0.01))
 
 
-def contradiction(given: RateFit, pooled: Pooled) -> RateFit | None:
+def contradiction(given: RateFit) -> RateFit | None:
     """The fit that the data prefer, if they reject the given rates and the difference matters to the estimates."""
     chance = 10 + 4 * np.sqrt(2 * given.freedom)
     if given.chi_square < given.freedom + chance:
         return None
-    free = fit_rates(pooled)
+    free = fit_rates(given.pooled)
     better = given.chi_square - free.chi_square > max(chance, 0.2 * given.chi_square)
-    differs = abs(np.log(recovered(free, pooled.blank) / recovered(given, pooled.blank))) > 0.03
+    differs = abs(np.log(recovered(free) / recovered(given))) > 0.03
     return free if better and differs else None

@@ -187,13 +187,12 @@ def _add_part(pmf: Array, origin: int, work: Array, row: int, first: int, size: 
             term *= math.exp(log_ways + missed * math.log(lost) + successes * math.log(1 - lost))
         else:
             if none <= 0 or stride > 1:
-                none = (1 - lost) ** successes
+                none = 1 - lost if successes == 1 else math.exp(successes * math.log(1 - lost))
             term *= none
         peak, place = successes * lost / (1 - lost), first + i + missed - origin
-        least = _TAIL * (1 - lost) / (1 + peak)
-        while (term > least or missed < peak) and place < len(pmf):
+        while (term > _TAIL * (1 - lost) or missed < peak) and place < len(pmf):
             pmf[np.uint64(place)] += term
-            term *= (successes + missed) * lost / (missed + 1)
+            term *= lost + (successes - 1) * lost / (missed + 1)  # as a sum, the division need not wait for `term`
             missed += 1
             place += 1
         used = max(used, place)

@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 
 from cellpost.kernels.merfish.calls import Array
 from cellpost.kernels.merfish.rates import RateFit, deconvolve
-from cellpost.kernels.merfish.shrinkage import shrink
+from cellpost.kernels.merfish.shrinkage import blank_pattern, shrink
 from cellpost.kernels.merfish.states import States, dispersions, find_states, state_sums
 
 
@@ -59,9 +59,10 @@ class Prior(NamedTuple):
 
 
 def learn_prior(
-    counts: csr_array, label: Array, fit: RateFit, totals: Array, blank: Array, cells: int, labels: int, seed: int
+    counts: csr_array, label: Array, fit: RateFit, *, cells: int, labels: int, seed: int
 ) -> tuple[Sizing, States, Prior]:
-    """Learn from a sample's `counts` (cells by words), and from each word's `totals` over all of a run's `cells`."""
+    """Learn from a sample's `counts` (cells by words), and from the totals over all of the run's `cells`."""
+    words, blank, totals = fit.pooled.words, fit.pooled.blank, fit.pooled.calls.sum(0)
     genes, channel = np.flatnonzero(~blank), fit.channel
     calls, own, background = counts[:, genes], channel.own.sum(0)[genes], fit.background.sum(0) / cells
 
@@ -73,10 +74,12 @@ def learn_prior(
 
     def unbiased_stray(mean_calls: Array) -> Array:
         linear = deconvolve(channel, blank, (mean_calls - background).T)[genes].T
-        return np.asarray(np.maximum(stray_from(linear), 0.1 * stray_from(np.maximum(linear, 0)))[:, genes] + 1e-12)
+        return np.asarray(np.maximum(stray_from(linear), 0.1 * stray_from(np.maximum(linear, 0))) + 1e-12)
 
     # First each gene over the whole run, which also settles how many of its calls are false.
-    overall = shrink(totals[genes], own * cells, cells * unbiased_stray(totals[None] / cells)[0], spread=fit.spread)
+    stray = cells * unbiased_stray(totals[None] / cells)[0]
+    pattern, spread = blank_pattern(words, blank, totals, stray)
+    overall = shrink(totals[genes], own * cells, (pattern * stray)[genes], spread=spread)
     mean, variance = overall.mean[None], overall.variance[None]
     word_factor = overall.stray / (cells * (stray_from(mean)[0, genes] + 1e-12))
 
@@ -92,7 +95,7 @@ def learn_prior(
         mean = mean / size.mean()
     else:
         sums = state_sums(counts, state)
-        stray = sizes * word_factor * unbiased_stray(sums / sizes)
+        stray = sizes * word_factor * unbiased_stray(sums / sizes)[:, genes]
         jitter = states.overdispersion * np.bincount(state, size**2)[:, None] / sizes**2
         ratio = shrink(sums[:, genes].ravel(), (sizes * own * mean).ravel(), stray.ravel(), jitter=jitter.ravel())
         mean, variance = mean * ratio.mean.reshape(stray.shape), mean**2 * ratio.variance.reshape(stray.shape)

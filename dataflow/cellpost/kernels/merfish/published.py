@@ -7,10 +7,11 @@ from scipy.sparse import csc_array, diags_array, hstack, vstack
 
 from cellpost.kernels.jit import jit
 from cellpost.kernels.merfish.calls import Array, Channel
-from cellpost.kernels.merfish.posterior import Entries
+from cellpost.kernels.merfish.posterior import Entries, summarise
 
 _SWEEPS = 500
 _TOLERANCE = 0.01  # calls
+_TABLE_ENTRIES = 2**17
 _LEAST_REACH = 1e-7  # noise that is called more rarely than this has no rate worth reporting
 
 
@@ -27,7 +28,8 @@ class Urns:
 
     def __init__(self, channel: Channel, blank: Array) -> None:
         self.words, self.genes = len(blank), np.flatnonzero(~blank)
-        self.called = 1 - channel.dropout[self.genes]
+        self.dropout = channel.dropout[self.genes]
+        self.called = 1 - self.dropout
         self.noise_called = channel.noise.sum() if blank.any() else 0.0
         calls = csc_array(channel.miscalls + vstack([diags_array(own) for own in channel.own]))[:, self.genes]
         # Sources are measured in calls, so that each column sums to 1.
@@ -36,6 +38,8 @@ class Urns:
             columns.append(csc_array(channel.noise.reshape(-1, 1) / self.noise_called))
         self.matrix = hstack(columns, "csc")
         self.right = channel.own.sum(0)[self.genes] / self.called
+        few = np.arange(min(max(_TABLE_ENTRIES // len(self.genes), 8), 64))
+        self.table = summarise(entries(np.repeat(few[:, None], len(self.genes), 1), self.dropout))
 
     def solve(self, calls: Array) -> Solution:
         """Fit each cell, given float32 counts of cells by (kinds times words)."""
@@ -53,7 +57,17 @@ class Urns:
         if self.noise_called > _LEAST_REACH:
             molecules = (genes / self.called).sum(1)
             np.divide(events[:, -1] / self.noise_called, molecules, out=noise_rate, where=molecules > 0)
-        return Solution(np.rint(genes), noise_rate, converged)
+        return Solution(np.rint(genes).astype(np.int32), noise_rate, converged)
+
+    def summarise(self, events: Array) -> dict[str, Array]:
+        """The posteriors' summaries. They depend on the gene and its events alone, so most are looked up."""
+        rows, genes = self.table["map"].shape
+        at, beyond = np.minimum(events, rows - 1) * genes + np.arange(genes), np.flatnonzero(events >= rows)
+        computed = summarise(entries(events.take(beyond)[None], self.dropout[beyond % genes]))
+        summary = {name: self.table[name].take(at) for name in ("map", "sd", "lower", "upper")}
+        for name, values in summary.items():
+            values.put(beyond, computed[name])
+        return summary
 
 
 def entries(events: Array, dropout: Array) -> Entries:

@@ -37,6 +37,7 @@ class Pooled(NamedTuple):
 
 @dataclass(frozen=True)
 class RateFit:
+    pooled: Pooled
     rates: Array
     per_bit: bool
     measured: bool
@@ -94,6 +95,7 @@ def fit_rates(pooled: Pooled, given: Array | None = None) -> RateFit:
     measurable = calls.sum() * (blank.any() or decoding == "flagged") * np.array([1, blank.any()])
 
     pace, last, full = 1.0, np.zeros_like(theta), None
+    fitted = [1.0, 1.0, 1.0]  # the degrees of freedom that each group of residuals gives up to the parameters
     for _ in range(_STEPS):
         rates, basis = _rates(theta[:-2], bits) if given is None else (given, np.zeros((2 * bits, 0)))
         if given is None and (needed := reach(words, rates, decoding)) > distance:
@@ -105,11 +107,14 @@ def fit_rates(pooled: Pooled, given: Array | None = None) -> RateFit:
         molecules, background, groups = _residuals(pooled, rates, full, channel, amounts, basis)
 
         information, score = np.eye(len(theta)), -theta
-        misfits = [group.misfit(min(len(group.value) / 4, len(theta))) for group in groups]
+        misfits = [group.misfit(used) for group, used in zip(groups, fitted, strict=False)]
+        parts = []
         for group, misfit in zip(groups, misfits, strict=True):
             weighted = group.jacobian.T / (group.noise + misfit * group.scale**2)
-            information, score = information + weighted @ group.jacobian, score + weighted @ group.value
-        step = np.linalg.solve(information, score)
+            parts.append(weighted @ group.jacobian)
+            information, score = information + parts[-1], score + weighted @ group.value
+        covariance = np.linalg.inv(information)
+        step, fitted = covariance @ score, [float((covariance * part).sum()) for part in parts]
         if step @ score < 0.01:
             break
         pace = pace / 2 if step @ information @ last < 0 else min(1.5 * pace, 1)
@@ -117,7 +122,6 @@ def fit_rates(pooled: Pooled, given: Array | None = None) -> RateFit:
         last = step * pace * min(0.5 / largest, 1)
         theta = theta + last
 
-    covariance = np.linalg.inv(information)
     measured = given is None and decoding == "flagged" and bool(calls.any())
     if given is None and decoding != "flagged":
         slope = np.append(groups[0].jacobian[:, :-2].sum(0), [0, 0])
@@ -125,9 +129,11 @@ def fit_rates(pooled: Pooled, given: Array | None = None) -> RateFit:
         measured = bool(from_neighbours > _EVIDENCE * np.sqrt(slope @ covariance @ slope))
         if not measured and theta[0] > 0:
             return fit_rates(pooled, typical)
-    freedom = sum(len(group.value) for group in groups) - round(len(theta) - np.trace(covariance))
+    freedom = sum(len(group.value) for group in groups) - round(sum(fitted))
     chi_square = sum(float((group.value**2 / group.noise).sum()) for group in groups)
-    return RateFit(rates, per_bit, measured, channel, molecules, background, misfits[0], chi_square, max(freedom, 0))
+    return RateFit(
+        pooled, rates, per_bit, measured, channel, molecules, background, misfits[0], chi_square, max(freedom, 0)
+    )
 
 
 def _rates(theta: Array, bits: int) -> tuple[Array, Array]:

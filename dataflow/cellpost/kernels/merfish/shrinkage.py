@@ -51,3 +51,28 @@ def shrink(calls: Array, exposure: Array, stray: Array, *, spread: float = 0, ji
     value = (posterior * values).sum(1)
     variance = (posterior * (within + (values - value[:, None]) ** 2)).sum(1)
     return Shrunk(value, variance, (posterior * stray * np.maximum(1 + spread * stray * surprise, 0)).sum(1))
+
+
+def blank_pattern(words: Array, blank: Array, calls: Array, stray: Array) -> tuple[Array, float]:
+    """Each word's false calls as a multiple of `stray`, and the squared CV that remains between words.
+
+    Some rounds of imaging bring more false spots than others, so the blanks' excess is regressed on their bits. The
+    ridge penalty and the remaining spread maximise the marginal likelihood.
+    """
+    if not blank.any():
+        return np.ones(len(words)), 0.0
+    bits = words - words.mean(0)
+    bits /= np.sqrt((bits**2).sum(1).mean()) + 1e-12
+    expected = stray[blank] + 0.5
+    excess, fits = (calls[blank] - stray[blank]) / expected, []
+    for spread in (0.0, *np.geomspace(1e-4, 3, 40)):
+        weight = 1 / (1 / expected + spread)
+        information, axes = np.linalg.eigh(bits[blank].T * weight @ bits[blank])
+        score = axes.T @ (bits[blank].T @ (weight * excess))
+        for between_bits in (0.0, 0.003, 0.01, 0.03, 0.1, 0.2, 0.4):
+            variance = between_bits / (1 + between_bits * information)
+            deviance = weight @ excess**2 - variance @ score**2 - np.log(weight).sum()
+            deviance += np.log1p(between_bits * information).sum() + 2 * (between_bits > 0)  # Akaike's penalty
+            fits.append((deviance, spread + variance.mean(), axes @ (variance * score)))
+    _, spread, effects = min(fits, key=lambda fit: fit[0])
+    return np.maximum(1 + bits @ effects, 0.2), float(spread)
