@@ -1,0 +1,1 @@
+"""Log-linear factorisation of counts: the default imputation model."""

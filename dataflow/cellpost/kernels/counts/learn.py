@@ -1,0 +1,179 @@
+"""Learn what the cells share from a sample of them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from cellpost.kernels.counts import gibbs, noise
+from cellpost.kernels.counts.conditional import Array, Conditional, Side
+from cellpost.kernels.counts.prior import Layout, Prior
+from cellpost.kernels.counts.start import principal_factors
+
+CORE_GENES = 2500
+"""The genes that are sampled together with the cells. The others are then fitted given the cells."""
+_LEAST_CELLS = 3  # a gene that is seen in fewer has no loadings
+_PSEUDOCOUNT = 0.01
+_WARM_STEPS, _GENE_STEPS = 7, 6
+
+
+@dataclass(frozen=True)
+class Learned:
+    """Everything that a cell's posterior depends on besides its own counts. Arrays have a row for each gene."""
+
+    mean: Array
+    variance: Array
+    weight: Array
+    fano: Array
+    """Of the counts that are not lost to dropout."""
+    average: Array
+    """The mean count of a cell."""
+    core: Array
+    """Whether a gene was sampled with the cells."""
+    loaded: Array
+    """Whether a gene has loadings."""
+    cell_precision: Array
+    axes: Array
+    """Turns a cell's coefficients into scores on principal axes."""
+    widths: Array
+    """The fields of a `Layout`."""
+    amplification: Array
+    dropout: Array
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(*self.widths.tolist())
+
+    @property
+    def genes(self) -> Side:
+        return Side(self.mean, self.variance, self.weight, slice(0, self.layout.loadings.stop))
+
+    def cell_factors(self, cells: Side, rank: int) -> Array:
+        """Scores on the first `rank` principal axes; 0 on those that the counts do not support."""
+        return _widen(cells.mean[:, 1:-1] @ self.axes, rank)
+
+    def gene_factors(self, rank: int) -> Array:
+        """The loadings that go with `cell_factors`, in natural logarithms."""
+        return _widen(self.mean[:, 1:-1] @ np.linalg.pinv(self.axes).T, rank)
+
+
+def learn(
+    counts: csr_array,
+    covariates: Array,
+    features: Array,
+    *,
+    rank: int,
+    sweeps: int,
+    burn_in: int,
+    rng: np.random.Generator,
+    gene_totals: Array | None = None,
+) -> tuple[Learned, Array]:
+    """Fit the model, and return it with the sampler's trace.
+
+    Parameters
+    ----------
+    counts
+        Cells by genes, in random order of cells.
+    covariates, features
+        Known columns of the cells and of the genes; there may be none.
+    rank
+        The most factors to use.
+    sweeps, burn_in
+        With no sweeps, the variational fit that starts the sampler is used as it is.
+    gene_totals
+        Of all cells, if these are a sample. They set the level of genes that the sample hardly shows.
+    """
+    gene_totals = counts.sum(axis=0, dtype=np.float64) if gene_totals is None else gene_totals
+    totals = counts.sum(axis=1)
+    filled = np.flatnonzero(totals)
+    counts, covariates, totals = counts[filled], covariates[filled], totals[filled]
+    shares = (gene_totals + _PSEUDOCOUNT) / (gene_totals.sum() + _PSEUDOCOUNT)
+    detected = np.bincount(counts.indices, minlength=len(shares))
+    loaded, fano = detected >= _LEAST_CELLS, noise.profile_fano(counts)
+    merit = np.where(loaded, detected * np.minimum(fano / np.median(fano[detected > 0]), 4), 0)
+    core = np.sort(np.argsort(-merit, kind="stable")[: min(CORE_GENES, loaded.sum())])
+    central = counts[:, core]
+
+    factors, variances = np.empty((len(totals), 0)), np.empty(0)
+    if len(core):
+        factors, variances = principal_factors(central, covariates, features[core], rank, rng)
+    layout = Layout(covariates.shape[1], factors.shape[1], features.shape[1])
+    cells, genes = layout.cells(covariates, factors, totals), layout.genes(shares, features)
+    genes.variance[:, 0] = np.log1p(1 / (gene_totals + _PSEUDOCOUNT))
+    genes.mean[:, 0] -= genes.variance[:, 0] / 2
+    average = counts.sum(axis=0) / len(totals)
+    genes.weight[:] = noise.likelihood_weight(fano, average)
+    columns = np.concatenate([np.full(layout.covariates, 0.005), variances])
+    prior, trace = Prior(layout, columns, np.ones(len(core)), np.full(layout.features, 0.005)), np.empty(0)
+
+    if len(core):
+        cells, sampled, prior = _warm_up(central, cells, genes.take(core), prior)
+        if sweeps:
+            cells, sampled, prior, trace = gibbs.sample(
+                central, cells, sampled, prior, sweeps=sweeps, burn_in=burn_in, rng=rng
+            )
+        genes.put(core, sampled)
+    if len(rest := np.setdiff1d(np.flatnonzero(loaded), core)):
+        genes.put(rest, _fit_genes(counts[:, rest], cells, genes.take(rest), prior))
+
+    seen = noise.scatter(counts, cells, genes)
+    genes.mean[loaded, 0] += np.log(seen.observed[loaded] / seen.expected[loaded])
+    fano = noise.dispersion(counts, seen)
+    midpoint, kept_fano = noise.dropout(counts, cells, genes)
+    if midpoint:
+        typical = seen.squares / seen.expected
+        fano = np.maximum(seen.fano - (noise.before_dropout(typical, midpoint) - typical), kept_fano)
+    reads = noise.amplification(counts, fano if midpoint else seen.fano)
+    learned = Learned(
+        *(genes.mean, genes.variance, genes.weight, fano.astype(np.float32), average),
+        *(np.isin(np.arange(len(shares)), core), loaded, prior.cell_precision, _axes(cells, genes.take(core))),
+        *(np.array([layout.covariates, layout.factors, layout.features]), np.array([reads]), np.array([midpoint])),
+    )
+    return learned, trace
+
+
+def _warm_up(counts: csr_array, cells: Side, genes: Side, prior: Prior) -> tuple[Side, Side, Prior]:
+    """Variational steps, which bring the sampler's start and its proposals close to the posterior."""
+    for step in range(_WARM_STEPS):
+        on_cells = Conditional(cells, genes.free)
+        genes, _ = on_cells.newton(genes, on_cells.observed(counts.T), prior.gene_precision)
+        if step > 1:
+            cells = Conditional(genes, cells.free).solve(cells, counts, prior.cell_precision, 1)
+        if step > 0:
+            prior = prior.given(cells, genes)
+        if step % 2:
+            genes = _reweigh(counts, cells, genes)
+    return cells, genes, prior
+
+
+def _fit_genes(counts: csr_array, cells: Side, genes: Side, prior: Prior) -> Side:
+    on_cells, active = Conditional(cells, genes.free), np.arange(len(genes))
+    observed, prior = on_cells.observed(counts.T), replace(prior, scales=np.ones(len(genes)))
+    for step in range(_GENE_STEPS):
+        moved, settled = on_cells.newton(genes.take(active), observed[active], prior.gene_precision[active])
+        genes.put(active, moved)
+        prior = replace(prior, scales=prior.scales_given(genes))
+        if step == 2 and len(active):
+            genes.put(active, _reweigh(counts[:, active], cells, moved))
+        else:
+            active = active[~settled]
+    return genes
+
+
+def _reweigh(counts: csr_array, cells: Side, genes: Side) -> Side:
+    seen = noise.scatter(counts, cells, genes)
+    return replace(genes, weight=noise.likelihood_weight(seen.fano, seen.observed / len(cells)))
+
+
+def _axes(cells: Side, genes: Side) -> Array:
+    """Principal axes of the fitted log means, scaled so that distance is a root mean square over the genes."""
+    _, size, directions = np.linalg.svd(genes.mean[:, 1:-1] / np.sqrt(max(len(genes), 1)), full_matrices=False)
+    scaled = directions.T * size
+    scores = cells.mean[:, 1:-1] @ scaled
+    return np.asarray(scaled @ np.linalg.svd(scores - scores.mean(axis=0), full_matrices=False).Vh.T)
+
+
+def _widen(factors: Array, rank: int) -> Array:
+    return np.pad(factors[:, :rank], ((0, 0), (0, max(rank - factors.shape[1], 0)))).astype(np.float32)
