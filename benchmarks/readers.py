@@ -3,7 +3,8 @@
     python benchmarks/readers.py [CASE ...] [--size small|large|huge] [--keep FOLDER]
 
 A reader's time covers opening, checking and reducing to sparse counts; the bare call only loads the file. Each runs
-in a fresh process on one thread, after its imports, and the best of a few runs counts. `huge` has 100 million molecules.
+in a fresh process on one thread, after its imports, and the best of a few runs counts.
+`huge` has 100 million molecules.
 """
 
 import argparse
@@ -224,7 +225,8 @@ def main() -> None:
                         apart(measure, read, folder / name) for read in (ours, bare)
                     )
                     print(
-                        f"{name:32}{size:>6}{mine:10.3f}{theirs:9.3f}{mine / theirs:7.2f}{my_peak:11.0f}{their_peak:9.0f}",
+                        f"{name:32}{size:>6}{mine:10.3f}{theirs:9.3f}{mine / theirs:7.2f}"
+                        f"{my_peak:11.0f}{their_peak:9.0f}",
                         flush=True,
                     )
 

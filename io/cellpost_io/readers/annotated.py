@@ -14,7 +14,7 @@ import pyarrow as pa
 from anndata import OldFormatWarning
 from anndata.io import read_elem
 
-from cellpost_io.counts import Source
+from cellpost_io.counts import Counts, Source
 from cellpost_io.errors import InputError, some
 from cellpost_io.options import ReadOptions
 from cellpost_io.readers.blocks import gene_table
@@ -26,18 +26,20 @@ from cellpost_io.storage import Location
 
 
 def open_anndata(data: Any, options: ReadOptions) -> Source:
-    if data.isbacked and not data.is_view and data.file._filemode == "r":
-        with opened(place := Location.of(data.filename)) as root:
-            return open_stored(place, root, options)
-    name, data = "the AnnData", data.to_memory() if data.isbacked else data
+    name, data = "the AnnData", data.to_memory() if data.isbacked and data.is_view else data
     matrices = {"X": data.X, "raw": None if data.raw is None else data.raw.X, **data.layers}
     layer, notes = _choose(name, [key for key, matrix in matrices.items() if matrix is not None], options)
     var = data.raw.var if layer == "raw" and "raw" not in data.layers else data.var
     genes, more = _genes(var, name)
     cells = _cells(data.obs, data.obsm.get("spatial"), name)
-    pieces = array_pieces(matrices[layer], whole(cells["cell"]), whole(genes["gene"]), name)
+    matrix, ids, files = matrices[layer], (whole(cells["cell"]), whole(genes["gene"])), []
+    if data.isbacked and layer not in data.layers:
+        files.append(Location.of(data.filename))
+        pieces = _stored_pieces(files[0], getattr(matrix, "group", matrix), *ids)
+    else:
+        pieces = array_pieces(matrix, *ids, name)
     layout = f"AnnData {layer}, {len(cells):,} cells by {len(genes):,} genes"
-    return Source(name, layout, pieces, (), genes, partial(pa.table, cells), ordered=True, notes=notes + more)
+    return Source(name, layout, pieces, files, genes, partial(pa.table, cells), ordered=True, notes=notes + more)
 
 
 def open_stored(place: Location, root: Any, options: ReadOptions) -> Source:
@@ -50,14 +52,18 @@ def open_stored(place: Location, root: Any, options: ReadOptions) -> Source:
         genes, more = _genes(_frame(root[f"{path[:4]}var" if path.startswith("raw") else "var"]), place)
         obs = root["obs"]
         index = _frame(obs).index if hasattr(obs, "dtype") else read_elem(obs[obs.attrs["_index"]])
-    cells, element = _ids(index, place, "obs_names"), root[path]
-    by_gene = str(element.attrs.get("encoding-type", element.attrs.get("h5sparse_format"))).startswith("csc")
-    pieces = matrix_pieces(place, element, cells, whole(genes["gene"]), by_gene=by_gene)
+    cells = _ids(index, place, "obs_names")
+    pieces = _stored_pieces(place, root[path], cells, whole(genes["gene"]))
     files = list(place.files(recursive=True)) if place.is_folder() else [place]
     layout = f"AnnData {layer}, {len(cells):,} cells by {len(genes):,} genes"
     return Source(
         str(place), layout, pieces, files, genes, partial(_read_cells, place), ordered=True, notes=notes + more
     )
+
+
+def _stored_pieces(place: Location, element: Any, cells: pa.Array, genes: pa.Array) -> list[partial[Iterator[Counts]]]:
+    by_gene = str(element.attrs.get("encoding-type", element.attrs.get("h5sparse_format"))).startswith("csc")
+    return matrix_pieces(place, element, cells, genes, by_gene=by_gene)
 
 
 def _choose(name: str, present: Sequence[str], options: ReadOptions) -> tuple[str, list[str]]:

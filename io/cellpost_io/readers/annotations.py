@@ -26,7 +26,7 @@ def read_labels(source: Any) -> pa.Table:
     Cells with an empty or missing label are left out. Rows may repeat, but may not disagree.
     """
     if isinstance(source, Mapping) and not any(np.ndim(value) for value in source.values()):
-        labels = ["" if label is None or label != label else str(label) for label in source.values()]
+        labels = ["" if _is_missing(label) else str(label) for label in source.values()]
         source = pa.table({"cell": strings(map(str, source)), "label": strings(labels)})
     table = Table.of(source, (*names.CELL, *_LABEL, "result"), name="the labels")
     cell, result = table.find(*names.CELL), table.find("result")
@@ -47,6 +47,8 @@ def read_labels(source: Any) -> pa.Table:
             stored["label"] = from_numpy(to_numpy(stored["label"])).cast(pa.string())
         labels = pa.table({role: _text(column, table, wanted[role]) for role, column in stored.items()})
     labels = labels.take(from_numpy(np.flatnonzero(~among(labels["label"], [""]))))
+    if not len(labels):
+        raise InputError(f"{table.name} gives no cell a label. Fill in the column {table.columns[label]!r}.")
     return _once_each(labels, [role for role in wanted if role != "label"], table.name)
 
 
@@ -91,7 +93,7 @@ def read_gene_list(source: Any, *, key: str = "gene") -> list[str]:
     if not is_path(source) and not hasattr(source, "columns"):
         genes = [str(gene) for gene in source]
     else:
-        table = Table.of(source, words, header=None, name=f"the {key} list")
+        table = Table.of(source, words, header=False, name=f"the {key} list")
         column = table.find(*words)
         if column is None and len(table.columns) == 2 and table.first.first_values(1)[:1] == ["x"]:
             return read_gene_list(table.read([1]).column(0).to_pylist()[1:], key=key)  # as R's write.csv saves a vector
@@ -146,6 +148,10 @@ def read_prior(source: Any) -> pa.Table:
     prior = _once_each(pa.table(columns), ["gene", "label"], table.name)
     unlabelled = pc.equal(prior["label"], strings([""])[0])
     return prior.set_column(1, "label", pc.if_else(unlabelled, pa.nulls(1, pa.string())[0], prior["label"]))
+
+
+def _is_missing(label: object) -> bool:
+    return label is None or (isinstance(label, float | np.floating) and bool(np.isnan(label)))
 
 
 def _require(table: Table, wanted: Mapping[str, Sequence[str]], needed: str) -> list[int]:

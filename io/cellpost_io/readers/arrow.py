@@ -20,9 +20,6 @@ Span = tuple[int, int] | None
 class ArrowTable:
     """A table in memory, and what the file formats share with it."""
 
-    has_header = True
-    above: Sequence[Sequence[str]] = ()
-
     def __init__(self, table: pa.Table) -> None:
         self.table = table
         self._describe(table.schema)

@@ -36,7 +36,8 @@ def check_values(values: NDArray[Any], source: object, place: Callable[[int], st
         raise InputError(f"{where} has a missing value (empty, NA or NaN). Write 0 where nothing was counted.")
     if value < 0:
         raise InputError(
-            f"{where} has the negative value {value:g}. Give raw counts, not scaled ones; in AnnData, --layer chooses them."
+            f"{where} has the negative value {value:g}. Give raw counts, not scaled ones; "
+            "in AnnData, --layer chooses them."
         )
     if np.isinf(value):
         raise InputError(f"{where} has an infinite value. Give raw counts.")

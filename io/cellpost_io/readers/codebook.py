@@ -11,8 +11,9 @@ import pyarrow as pa
 
 from cellpost_io.counts import Codebook
 from cellpost_io.errors import InputError, some
-from cellpost_io.limits import check_limit
+from cellpost_io.limits import LIMITS, check_limit
 from cellpost_io.readers import names
+from cellpost_io.readers.columns import as_flag
 from cellpost_io.readers.files import reading, visible_files
 from cellpost_io.readers.foreign import refuse_xenium
 from cellpost_io.readers.tables import Table, is_path
@@ -23,7 +24,6 @@ BLANKS = r"^(blank|notarget)"
 _NAME = ("name", *names.GENE)
 _WORD = ("codeword", "barcode", "code", "word", "binary")
 _NOT_BITS = ("id", "barcodetype", "expressed", "blank", "isblank", "transcriptid", *_NAME)
-_BITS = {"0": "0", "1": "1", "0.0": "0", "1.0": "1", "false": "0", "true": "1", "no": "0", "yes": "1"}
 _NEEDED = "A codebook has a header, a column of names (name or feat), and a codeword column or a column for each bit."
 
 
@@ -45,9 +45,10 @@ def read_codebook(source: Any, *, blanks: str | None = None) -> Codebook:
     key = 0 if key is None else key
     if table.keywords[key] not in _NAME and not table.first.holds_text(key):
         raise InputError(f"{table.name} has no names for its words: it starts with {some(table.columns)}. {_NEEDED}")
-    if table.keywords[key] in names.CELL or table.find(*names.CELL_ID) is not None:
+    if table.find(*names.CELL_ID) is not None:
         raise InputError(f"{table.name} lists cells, so it looks like counts or labels, not a codebook. {_NEEDED}")
-    check_limit("bits", len(table.columns) - 64, table.name)
+    if len(table.columns) > 2 * LIMITS["bits"]:  # refused before it is read; a few columns are not bits
+        check_limit("bits", len(table.columns) - 1, table.name)
     stored = table.read(range(len(table.columns)))
     check_limit("codewords", len(stored), table.name)
     if word is not None and not isinstance(table.first, TextTable) and not table.first.holds_text(word):
@@ -75,24 +76,26 @@ def _joined(word: str) -> str:
 
 
 def _from_bits(table: Table, columns: list[list[str]], key: int) -> list[str]:
-    bits = []
-    for position, column in enumerate(columns):
-        if position == key or table.keywords[position] in ("", *_NOT_BITS) or not any(column):
-            continue
-        meaning = {value: _BITS.get(value.lower().replace(",", ".")) for value in set(column)}
-        if all(meaning.values()):
-            bits.append([meaning[value] or "" for value in column])
-        elif 2 * sum(meaning[value] is not None for value in column) >= len(column):  # the others describe genes
-            row = next(row for row, value in enumerate(column) if not meaning[value])
-            raise InputError(
-                f"{table.name}: {columns[key][row]!r} has {column[row]!r} for bit {table.columns[position]!r}. "
-                "Each bit of a codeword must be 0 or 1."
-            )
-    if len(bits) < 2 or not table.first.has_header or all(name in _BITS for name in table.columns[-3:]):
+    """Bits are the columns from the first to the last that is mostly 0 and 1; those round them describe genes."""
+    flags = {}
+    for position, (word, column) in enumerate(zip(table.keywords, columns, strict=True)):
+        if position != key and word not in ("", *_NOT_BITS) and not word.startswith("aux") and any(column):
+            meaning = {value: as_flag(value) for value in set(column)}
+            flags[position] = [meaning[value] for value in column]
+    likely = [position for position, column in flags.items() if 2 * column.count(None) <= len(column)]
+    if len(likely) < 2 or all(name in ("0", "1") for name in table.columns[-3:]):
         raise InputError(
             f"{table.name} holds no codewords under a header: it starts with {some(table.columns)}. {_NEEDED}"
         )
-    return ["".join(word) for word in zip(*bits, strict=True)]
+    bits = {position: column for position, column in flags.items() if likely[0] <= position <= likely[-1]}
+    for position, values in bits.items():
+        if None in values:
+            row = values.index(None)
+            raise InputError(
+                f"{table.name}: {columns[key][row]!r} has {columns[position][row]!r} for bit "
+                f"{table.columns[position]!r}. Each bit of a codeword must be 0 or 1."
+            )
+    return ["".join(["01"[bit or 0] for bit in word]) for word in zip(*bits.values(), strict=True)]
 
 
 def _check(source: str, genes: list[str], words: list[str]) -> None:
@@ -134,13 +137,13 @@ def _blanks(
     if pattern and not any(blank):
         raise InputError(f"{table.name}: no name matches --blanks {pattern!r}. The names end with {some(genes[-4:])}.")
     if (flag := table.find("expressed", "blank", "isblank")) is not None:
-        flags = [_BITS.get(value.lower(), "1" if value.isdecimal() else None) for value in columns[flag]]
+        flags = [as_flag({"yes": "1", "no": "0"}.get(value.lower(), value)) for value in columns[flag]]
         if None in flags:
             row = flags.index(None)
             raise InputError(
                 f"{table.name}: {genes[row]!r} has {columns[flag][row]!r} under {table.columns[flag]!r}. Write 1 or 0."
             )
-        flagged = [value == "01"[table.keywords[flag] != "expressed"] for value in flags]
+        flagged = [bool(value) != (table.keywords[flag] == "expressed") for value in flags]
         if disputed := [
             gene for gene, named, marked in zip(genes, blank, flagged, strict=True) if named and not marked
         ]:

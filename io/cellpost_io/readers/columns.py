@@ -23,6 +23,11 @@ def strings(values: Iterable[str]) -> pa.Array:
     return pa.StringArray.from_buffers(len(encoded), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded)))
 
 
+def bit_strings(words: NDArray[np.bool_]) -> pa.Array:
+    """Each row of bits as text."""
+    return strings(word.tobytes().decode() for word in words.astype(np.uint8) + ord("0"))
+
+
 def from_numpy(values: NDArray[Any]) -> pa.Array:
     """Wrap an array of numbers; NaN becomes null."""
     values = np.ascontiguousarray(values)
@@ -63,6 +68,16 @@ def as_text(column: pa.Array | pa.ChunkedArray, source: object, name: str) -> pa
     return pc.utf8_trim_whitespace(column.cast(pa.string()))
 
 
+def refuse_rounded(cells: pa.Array, source: object) -> None:
+    """Refuse long ids that went through floating point. That befalls a whole column, so a few ids show it."""
+    for cell in cells[:32].to_pylist():
+        if cell and re.fullmatch(r"\d(\.\d+)?[eE]\+\d\d|\d{16,}\.0", cell):
+            raise InputError(
+                f"{source}: the cell id {cell!r} was rounded like a number, by a spreadsheet or as a float, which "
+                "merges cells. Use the original file, or write it again with ids as text."
+            )
+
+
 def encode(column: pa.Array | pa.ChunkedArray, source: object, name: str) -> tuple[NDArray[np.int32], pa.Array]:
     """A column of ids as codes and the distinct strings that they stand for. A missing id becomes an empty one."""
     if not pa.types.is_dictionary(column.type):
@@ -82,6 +97,17 @@ def encode(column: pa.Array | pa.ChunkedArray, source: object, name: str) -> tup
 
 def among(names: pa.Array, wanted: Iterable[str]) -> NDArray[np.bool_]:
     return to_numpy(pc.is_in(names, value_set=strings(wanted))).view(np.bool_)
+
+
+def as_flag(text: str) -> int | None:
+    """0 or 1, however it is spelled; None for anything else.
+
+    >>> as_flag("1.0"), as_flag("FALSE"), as_flag("2")
+    (1, 0, None)
+    """
+    if found := re.fullmatch(r"(?i)([01])([.,]0*)?(e\+?0+)?|(true)|false", text):
+        return int(found[1] or bool(found[4]))
+    return None
 
 
 def keyword(name: str) -> str:

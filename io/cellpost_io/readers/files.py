@@ -120,20 +120,23 @@ def line_runs(stream: pa.NativeFile, size: int, total: int = 1 << 62) -> Iterato
     rest = b""
     while True:
         buffer = pa.allocate_buffer(len(rest) + min(size, total) + 1)
-        view = memoryview(buffer).cast("B")
-        view[: len(rest)] = rest
-        count = stream.readinto(view[len(rest) : -1])
-        total, end = total - count, len(rest) + count
-        if not count:
-            if rest:
+        view, end = memoryview(buffer).cast("B"), len(rest)
+        view[:end] = rest
+        while end < len(view) - 1 and (count := stream.readinto(view[end:-1])):
+            total, end = total - count, end + count
+        if not total or end < len(view) - 1:
+            if end:
                 view[end] = ord("\n")
-                yield buffer[: end + 1]
+                yield buffer[: end + (view[end - 1] != ord("\n"))]
             return
-        cut = 0
-        for stop in range(end, 0, -_WINDOW):
-            window = bytes(view[max(0, stop - _WINDOW) : stop])
-            if length := window.rfind(b"\n") + 1 or window.rfind(b"\r") + 1:
-                cut = stop - len(window) + length
-                yield buffer[:cut]
-                break
+        if cut := _after_last_line(view[:end]):
+            yield buffer[:cut]
         rest = bytes(view[cut:end])
+
+
+def _after_last_line(view: memoryview) -> int:
+    for stop in range(len(view), 0, -_WINDOW):
+        window = bytes(view[max(0, stop - _WINDOW) : stop])
+        if length := window.rfind(b"\n") + 1 or window.rfind(b"\r") + 1:
+            return stop - len(window) + length
+    return 0

@@ -19,7 +19,12 @@ _BY_COLUMNS = {
     ("entityid", "geometry"): f"cell boundaries. {_COUNTS}, such as the cell_by_gene.csv beside it.",
     ("exprmap",): f"MERFISHtools' estimates. {_COUNTS}: the table that MERFISHtools was given.",
     ("expr", "prob"): f"MERFISHtools' distributions. {_COUNTS}: the table that MERFISHtools was given.",
-    ("raw", "estimate", "sd"): "a cellpost result. Give the input that it was made from, or --count-column raw.",
+    (
+        "raw",
+        "estimate",
+        "sd",
+    ): "part of a cellpost result. Give the input that it was made from, or --count-column raw.",
+    ("gene", "mean"): f"a prior, which goes to --prior. {_COUNTS} as the input.",
     ("pos", "p0", "p1"): f"error rates, which go to --error-rates. {_COUNTS} as the input.",
     ("feat", "codeword"): f"a codebook, which goes to --codebook. {_COUNTS} as the input.",
     ("gene", "codeword"): f"a codebook, which goes to --codebook. {_COUNTS} as the input.",
@@ -33,11 +38,11 @@ def refuse_foreign(table: Table) -> None:
     words = set(table.keywords[:32])
     has_both = words.intersection(names.CELL_ID) and words.intersection(names.GENE)
     for columns, advice in _BY_COLUMNS.items():
-        of_molecules = has_both and advice.startswith(("a codebook", "cell "))
+        of_molecules = has_both and advice.startswith(("a ", "cell "))
         if words.issuperset(columns) and not of_molecules:
             raise InputError(f"{table.name} looks like {advice}")
     if "label" in words and len(table.columns) <= 12 and not has_both:
-        raise InputError(f"{table.name} looks like cell labels, which go to --labels. {_COUNTS} as the input.")
+        raise InputError(f"{table.name} looks like a table of labels, not of counts. {_COUNTS} as the input.")
 
 
 def refuse_xenium(place: Location) -> None:

@@ -18,12 +18,22 @@ from cellpost_io.limits import check_limit
 from cellpost_io.options import ReadOptions
 from cellpost_io.readers import names
 from cellpost_io.readers.blocks import check_values
-from cellpost_io.readers.columns import among, encode, from_numpy, strings, to_numpy, whole
+from cellpost_io.readers.columns import (
+    among,
+    as_flag,
+    bit_strings,
+    encode,
+    from_numpy,
+    refuse_rounded,
+    strings,
+    to_numpy,
+    whole,
+)
 from cellpost_io.readers.files import reading
 from cellpost_io.readers.tables import Share, Table
 from cellpost_io.readers.tally import Calls, tally
 
-_FLAGS = {"0": 0, "1": 1, "0.0": 0, "1.0": 1, "false": 0, "true": 1, "no": 0, "yes": 1}
+_FLAGGING = {"dist", "exact", "corrected"}
 _OF_MOLECULES = ("x", "globalx", "xlocation", "xglobalpx", "rnapositionx", "fov", "barcodeid", "readout")
 
 
@@ -37,6 +47,8 @@ class _Layout:
     unassigned: str
     words: pa.Array | None
     """The codebook's names, where the table gives only their row numbers."""
+    codebook: Codebook | None
+    """Given where only the readouts show which calls were corrected."""
 
 
 def is_long(table: Table, options: ReadOptions) -> bool:
@@ -48,7 +60,8 @@ def is_long(table: Table, options: ReadOptions) -> bool:
     if "barcodeid" in table.keywords or (cell and options.get("gene_column")):
         return True
     # A matrix may have a gene called FEAT or TARGET.
-    return bool(cell) and gene is not None and (table.first.holds_text(gene) or table.keywords[gene] in names.GENE_ID)
+    narrow = gene is not None and table.keywords[gene] in names.GENE_ID and len(table.columns) <= 32
+    return bool(cell) and gene is not None and (narrow or table.first.holds_text(gene))
 
 
 def open_long(table: Table, codebook: Codebook | None, options: ReadOptions) -> Source:
@@ -67,6 +80,9 @@ def open_long(table: Table, codebook: Codebook | None, options: ReadOptions) -> 
         "readout": table.find("readout"),
         "experiment": table.find("experiment"),
     }
+    cosmx = "xglobalpx" in table.keywords and "cellid" in table.keywords and "cell" not in given
+    if cosmx:
+        found |= {"cell": table.find("cellid"), "experiment": table.find("fov")}
     if "dist" in given or "exact" in given:
         found |= {"dist": None, "exact": None} | ({"corrected": None} if "dist" in given else {})
     roles = {role: column for role, column in found.items() if column is not None and column not in given.values()}
@@ -85,17 +101,23 @@ def open_long(table: Table, codebook: Codebook | None, options: ReadOptions) -> 
     if table.keywords[roles["gene"]] == "barcodeid":
         if codebook is None:
             raise InputError(f"{table.name} gives genes only as rows of a codebook (barcode_id). Give --codebook.")
+        if not {"globalx", "cellindex"}.intersection(table.keywords):
+            raise InputError(
+                f"{table.name}: barcode_id may count from 0, as in MERlin, or from 1. Add a column 'gene' of names."
+            )
         words = strings(codebook.genes)
     layout = _Layout(
         {role: column for role, column in roles.items() if role not in counted},
         {role: roles[role] for role in counted},
         table.columns,
-        "-1" if (unassigned := options.get("unassigned")) is None else str(unassigned),
+        ("0" if cosmx else "-1") if (unassigned := options.get("unassigned")) is None else str(unassigned),
         words,
+        codebook if "readout" in roles and not roles.keys() & _FLAGGING else None,
     )
     notes = table.notes
     if "experiment" in roles:
-        notes.append("Cell ids start again in each experiment, so cells are named EXPERIMENT_CELL.")
+        within = table.columns[roles["experiment"]]
+        notes.append(f"Cell ids may start again in each {within!r}, so cells are named {within.upper()}_CELL.")
     if words is not None and table.keywords[roles["cell"]] == "cellindex":
         batches = (batch for share in table.shares() for _, batch in share.read([roles["cell"]], [], coded=True))
         if all(encode(batch.column(0), table.name, "cell_index")[1].to_pylist() == ["-1"] for batch in batches):
@@ -104,7 +126,7 @@ def open_long(table: Table, codebook: Codebook | None, options: ReadOptions) -> 
                 "Give its barcodes_per_feature.csv."
             )
         notes.append("MERlin leaves blanks out of barcodes.csv by default; barcodes_per_feature.csv has them.")
-    flagged = ", exact and corrected" if roles.keys() & {"dist", "exact", "corrected"} else ""
+    flagged = ", exact and corrected" if roles.keys() & _FLAGGING or layout.codebook else ""
     pieces = [partial(_read, share, layout) for share in table.shares()]
     return Source(
         table.name, ("long counts" if counted else "molecules") + flagged, pieces, list(table.files), notes=notes
@@ -154,7 +176,10 @@ def _reduce(batch: Mapping[str, pa.ChunkedArray], layout: _Layout, source: str) 
         return f"cell {cells[cell[row]].as_py()!r}, gene {genes[gene[row]].as_py()!r}"
 
     (cell, cells), (gene, genes) = ids("cell"), ids("gene")
-    outside = among(cells, [layout.unassigned, *(() if layout.numbers else ("", "NA", "nan", "NaN"))])
+    refuse_rounded(cells, source)
+    outside = among(
+        cells, [layout.unassigned, f"{layout.unassigned}.0", *(() if layout.numbers else ("", "NA", "nan", "NaN"))]
+    )
     if "experiment" in batch:
         cell, cells, outside = _within_experiments(cell, cells, outside, *ids("experiment"))
     if layout.words is not None:
@@ -180,8 +205,11 @@ def _reduce(batch: Mapping[str, pa.ChunkedArray], layout: _Layout, source: str) 
                     f"{layout.columns[layout.ids[role]]!r}, which must be {meaning}. Mend or remove such rows."
                 )
             corrected = flags if role == "dist" else flags ^ 1
-            corrected = corrected if count is None else count * corrected
     readout = _readouts(batch["readout"], source) if "readout" in batch else None
+    if readout and layout.codebook:
+        corrected = _differ(gene, genes, readout, layout.codebook)
+    if count is not None and corrected is not None and "corrected" not in values:
+        corrected = count * corrected
     block = tally(Calls(cell, cells, gene, genes, count, corrected, readout), outside, source)
     for role, named in (("cell", block.cells), ("gene", block.genes)):
         if among(named, [""]).any():
@@ -200,7 +228,7 @@ def _flags(column: pa.ChunkedArray) -> NDArray[np.uint8]:
         flags: NDArray[np.uint8] = (values != 0).view(np.uint8) << (values != 1).view(np.uint8)
         return flags
     codes, texts = encode(column, "", "")
-    meanings = [_FLAGS.get(text.lower().replace(",", "."), 2) for text in texts.to_pylist()]
+    meanings = [2 if flag is None else flag for flag in map(as_flag, texts.to_pylist())]
     return np.array(meanings, np.uint8).take(codes)
 
 
@@ -232,3 +260,12 @@ def _readouts(column: pa.ChunkedArray, source: str) -> tuple[NDArray[np.int32], 
     if bad := texts.filter(pc.invert(pc.match_substring_regex(texts, "^[01]+$"))).to_pylist():
         raise InputError(f"{source}: column 'readout' holds {some(bad)}. Write the bits as read, in 0 and 1.")
     return codes, texts
+
+
+def _differ(
+    gene: NDArray[Any], genes: pa.Array, readout: tuple[NDArray[Any], pa.Array], codebook: Codebook
+) -> NDArray[np.uint8]:
+    """1 for each row whose readout is not its gene's word."""
+    words = bit_strings(codebook.words).take(pc.index_in(genes, value_set=strings(codebook.genes)))
+    flags: NDArray[np.uint8] = to_numpy(pc.index_in(words, value_set=readout[1])).take(gene) != readout[0]
+    return flags.view(np.uint8)

@@ -16,11 +16,12 @@ from cellpost_io.counts import Codebook, Counts, Source
 from cellpost_io.errors import InputError, some
 from cellpost_io.options import ReadOptions
 from cellpost_io.readers import blocks, names
-from cellpost_io.readers.columns import among, as_text, from_numpy, strings, to_numpy, whole
+from cellpost_io.readers.columns import among, as_text, from_numpy, refuse_rounded, strings, to_numpy, whole
 from cellpost_io.readers.metadata import read_metadata
 from cellpost_io.readers.regroup import among_genes, by_cell
+from cellpost_io.readers.sniff import looks_numeric
 from cellpost_io.readers.tables import Share, Table
-from cellpost_io.readers.text import TextTable, looks_numeric
+from cellpost_io.readers.text import TextTable
 
 _CELL_LIKE = re.compile(r".*[ACGT]{12}.*|(?i:cell)[ _.-]?\d+|\d{12,}|(GSM|[SE]RR)\d{5,}.*|.*\.bam")
 _GENE_LIKE = re.compile(r"(ENS[A-Z]*[GT]|FBgn|WBGene)\d{6,}.*|AT\dG\d{5}|(?i:(gene|blank|notarget|ERCC)[ _.-]?\d+)")
@@ -39,6 +40,8 @@ def open_matrix(table: Table, codebook: Codebook | None, options: ReadOptions) -
     described = [i for i in range(len(table.columns)) if i != key and table.first.holds_text(i)]
     if table.keywords[:6] == _FEATURECOUNTS:
         described = sorted({*described, 1, 2, 3, 4, 5} - {key})
+    if None not in (position := (table.find(*names.X), table.find(*names.Y))):
+        described = sorted({*described, *(i for i in position if i is not None)})
     skipped = {key, *described} | {i for i in (0, len(table.columns) - 1) if not table.columns[i] and key not in (0, i)}
     numbers = [i for i in range(len(table.columns)) if i not in skipped]
     headings = [table.columns[i] for i in numbers]
@@ -74,7 +77,7 @@ def _id_column(table: Table, options: ReadOptions) -> int:
         return text
     if table.keywords[0] in ("", "id", "index", "name", "sample", "unnamed0", "featureid") or options.get("rows"):
         return 0
-    if not table.columns[last]:
+    if not table.columns[last] or table.first.holds_text(last):  # where pandas puts its index
         return last
     raise InputError(
         f"{table.name} has no column of ids: its first, {table.columns[0]!r}, holds numbers. Add a header and a first "
@@ -83,10 +86,19 @@ def _id_column(table: Table, options: ReadOptions) -> int:
 
 
 def _require_matrix(table: Table, key: int, headings: list[str], described: list[int]) -> None:
+    if re.match(r"(.*[._])?(barcodes|features|genes)\.tsv", table.name.rpartition("/")[2]) and not headings:
+        raise InputError(
+            f"{table.name} holds no counts: it is one of the three files of a 10x matrix. Give their folder."
+        )
     if not headings or len(described) > max(len(headings), 8):
         raise InputError(
             f"{table.name} holds no counts: its columns are {some(table.columns)}. Give a matrix, molecules (cell, "
             "gene) or long counts (cell, gene, count); --cell-column and --gene-column take other names."
+        )
+    if len(headings) <= 8 and {"count", "counts", "dist", "exact", "exactmatch"}.intersection(table.keywords):
+        raise InputError(
+            f"{table.name} looks like molecules or long counts, but its cell or gene column is not among "
+            f"{some(table.columns, 12)} by a usual name. Name them with --cell-column and --gene-column."
         )
     if "" in headings:
         raise InputError(f"{table.name}: a column of numbers has no name in the header. Name it or remove it.")
@@ -180,6 +192,7 @@ def _transposed(batch: pa.Table, first: int) -> csr_array:
 def _read_cells(share: Share, key: int, numbers: Sequence[int], genes: pa.Array) -> Iterator[Counts]:
     for source, batch in share.read([key], numbers):
         cells = as_text(batch.column(0), source, share.columns[key])
+        refuse_rounded(cells, source)
         if cells.null_count or among(cells, [""]).any():
             row = [name or "" for name in cells.to_pylist()].index("")
             after = f"the row after cell {cells[row - 1].as_py()!r}" if row else "a row"
@@ -204,7 +217,8 @@ def _read_genes(
                     yield among_genes(part if keep.all() else part[:, keep], first, len(genes))
         if row != len(kept):
             raise InputError(
-                f"{shares[0].name} names {len(kept):,} genes but has {row:,} rows of counts. Fill in or remove empty rows."
+                f"{shares[0].name} names {len(kept):,} genes but has {row:,} rows of counts. "
+                "Fill in or remove empty rows."
             )
 
     return by_cell(parts(), cells, genes, shares[0].name)

@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 
 from cellpost_io.errors import InputError, some
 from cellpost_io.readers import names
-from cellpost_io.readers.columns import as_text, find, keyword, strings, whole
+from cellpost_io.readers.columns import among, as_text, find, keyword, refuse_rounded, strings, whole
 from cellpost_io.readers.tables import Share
-from cellpost_io.readers.text import MISSING
+from cellpost_io.readers.text import DECIMAL_COMMA, MISSING
 
 
 def read_metadata(shares: Sequence[Share], key: int, columns: Sequence[int]) -> pa.Table:
@@ -27,9 +27,12 @@ def read_metadata(shares: Sequence[Share], key: int, columns: Sequence[int]) -> 
 
 def cell_table(ids: pa.Array, columns: dict[str, pa.Array], source: object) -> pa.Table:
     """`cell`, then the position as `x` and `y` where a pair of columns gives it, then the rest."""
+    refuse_rounded(ids, source)
+    if ids.null_count or among(ids, [""]).any():
+        raise InputError(f"{source}: a row has no cell id. Give it one or remove it.")
     if len(ids.unique()) < len(ids):
         counted = ids.value_counts().to_pylist()
-        repeated = [entry["values"] or "" for entry in counted if entry["counts"] > 1]
+        repeated = [entry["values"] for entry in counted if entry["counts"] > 1]
         raise InputError(f"{source} lists these cells more than once: {some(repeated)}. Give each cell its own id.")
     table, headings = {"cell": ids}, list(columns)
     x, y = (find([keyword(name) for name in headings], axis) for axis in (names.X, names.Y))
@@ -47,8 +50,10 @@ def _typed(column: pa.Array) -> pa.Array:
         return column
     column = pc.utf8_trim_whitespace(column)
     present = pc.if_else(pc.is_in(column, value_set=strings(MISSING)), pa.nulls(1, pa.string())[0], column)
+    if pc.any(pc.match_substring_regex(present[:100], DECIMAL_COMMA)).as_py():
+        present = pc.replace_substring(present, ",", ".")
     # Long runs of digits and leading zeros mark ids, which stay text.
-    if not pc.any(pc.match_substring_regex(present, r"^(\d{16,}|0\d+)$")).as_py():
+    if not pc.any(pc.match_substring_regex(present[:1000], r"^(\d{16,}|0\d+)$")).as_py():
         for kind in (pa.int32(), pa.float64()):
             try:
                 present[:100].cast(kind)  # a failing cast is slow, so fail on a few

@@ -13,11 +13,12 @@ import pyarrow as pa
 from cellpost_io.errors import InputError, some
 from cellpost_io.readers import blocks
 from cellpost_io.readers.arrow import ArrowTable, IpcTable, ParquetTable, Span
-from cellpost_io.readers.columns import find, keyword, strings
+from cellpost_io.readers.columns import find, is_number, keyword
 from cellpost_io.readers.files import kind_of
 from cellpost_io.readers.text import TextTable
 from cellpost_io.storage import Location
 
+_NO_ROWS = "has no rows below its header. Check that it was written in full."
 _NOT_TABLES = {"hdf5": "an HDF5 file", "zip": "a zip archive", "mtx": "a matrix", "zhuang": "a binary molecule list"}
 
 
@@ -25,7 +26,7 @@ def is_path(source: object) -> bool:
     return isinstance(source, str | os.PathLike | Location)
 
 
-def open_file(file: Location, known: Collection[str], header: bool | None = True) -> ArrowTable | TextTable:
+def open_file(file: Location, known: Collection[str], header: bool = True) -> ArrowTable | TextTable:
     kind = kind_of(file)
     if kind in _NOT_TABLES:
         raise InputError(f"{file} is {_NOT_TABLES[kind]}, where a table is needed. Give CSV, TSV, Parquet or Arrow.")
@@ -83,7 +84,7 @@ class Table:
     known: Collection[str]
 
     @classmethod
-    def of(cls, source: Any, known: Collection[str], *, header: bool | None = True, name: str = "the table") -> Table:
+    def of(cls, source: Any, known: Collection[str], *, header: bool = True, name: str = "the table") -> Table:
         """Open a path, an Arrow table, a pandas frame or a mapping of columns. `known` keywords mark the header."""
         if is_path(source):
             file = Location.of(source)
@@ -101,7 +102,10 @@ class Table:
 
     @classmethod
     def of_parts(cls, name: object, files: Mapping[Location, int], known: Collection[str]) -> Table:
-        return cls(str(name), open_file(next(iter(files)), known), files, known)
+        first = open_file(next(iter(files)), known)
+        if len(files) == 1 and isinstance(first, TextTable) and first.layout.empty:
+            raise InputError(f"{name} {_NO_ROWS}")
+        return cls(str(name), first, files, known)
 
     @property
     def columns(self) -> list[str]:
@@ -149,21 +153,21 @@ class Table:
         """These columns of a one-file table, whole."""
         batches = list(self.first.read(None, ids, numbers))
         if not batches:
-            raise InputError(f"{self.name} has a header but no rows. Check that it was written in full.")
+            raise InputError(f"{self.name} {_NO_ROWS}")
         return pa.concat_tables(batches)
 
     @property
     def notes(self) -> list[str]:
-        above = [" ".join(filter(None, row)) for row in self.first.above]
+        rows = self.first.layout.above if isinstance(self.first, TextTable) else []
+        above = [" ".join(filter(None, row))[:80] for row in rows]
         return [f"Lines above the header were skipped: {some(above, 2)}."] if above else []
 
 
 def _from_pandas(frame: Any) -> pa.Table:
     """The index comes first, unless it only numbers the rows. Repeated column names are kept."""
-    frame = frame.to_frame() if frame.ndim == 1 else frame
+    numbered = frame.index.name is None and frame.index.dtype.kind in "iu" and frame.ndim > 1
+    frame = frame.to_frame("label" if frame.name is None else frame.name) if frame.ndim == 1 else frame
     names, columns = [str(name) for name in frame.columns], [pa.array(column) for _, column in frame.items()]
-    numbered = frame.index.name is None and frame.index.dtype.kind in "iu"
-    if not numbered or all(pa.types.is_primitive(c.type) for c in columns) and "cell" not in map(keyword, names):
-        index = strings(map(str, frame.index)) if numbered else pa.array(frame.index)
-        names, columns = [str(frame.index.name or ""), *names], [index, *columns]
-    return pa.table(columns, names)
+    if numbered and ("cell" in map(keyword, names) or not all(is_number(column.type) for column in columns)):
+        return pa.table(columns, names)
+    return pa.table([pa.array(frame.index), *columns], [str(frame.index.name or ""), *names])

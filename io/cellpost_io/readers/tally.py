@@ -96,7 +96,7 @@ def _by_adding(
 def _by_sorting(calls: Calls, cell: NDArray[Any], shape: tuple[int, int]) -> tuple[csr_array, NDArray[Any] | None]:
     """Pack cell, gene and flag into one key, which NumPy sorts with vector instructions, and measure the runs."""
     shift = shape[1].bit_length()
-    key = cell.astype(np.uint32 if (shape[0] + 1) << (shift + 1) < 1 << 32 else np.uint64)
+    key: NDArray[Any] = cell.astype(np.uint32 if (shape[0] + 1) << (shift + 1) < 1 << 32 else np.uint64)
     key <<= shift
     key |= calls.gene.view(np.uint32)
     flags = calls.corrected

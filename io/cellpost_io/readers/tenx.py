@@ -30,7 +30,7 @@ _GENES = ("Gene Expression", "Blank Codeword")
 
 
 def choose_matrix(folder: Location, matrices: Sequence[Location]) -> Location:
-    """The folder's own matrix; in Cell Ranger's `outs`, the filtered one, since the raw one is mostly empty droplets."""
+    """The folder's own matrix; in Cell Ranger's `outs` the filtered one, as the raw one is mostly empty droplets."""
     relative = {file: file.address[len(folder.address) + 1 :] for file in matrices}
     found = [file for file, path in relative.items() if "/" not in path]
     found = found or [file for file, path in relative.items() if "filtered" in path] or list(matrices)
@@ -77,7 +77,7 @@ def _beside(matrix: Location, stem: str) -> Location:
 
 
 def _read_list(file: Location, known: Sequence[str]) -> list[pa.Array]:
-    table = TextTable(file, known, header=None)
+    table = TextTable(file, known, header=False)
     columns = range(min(3, len(table.columns)))
     return [as_text(column, file, "id") for column in pa.concat_tables(table.read(None, columns, [])).columns]
 
@@ -91,7 +91,8 @@ def _genes(
     kept = [kind in _GENES for kind in kinds] if kinds else [True] * len(ids)
     if not any(kept):
         raise InputError(
-            f"{source} has no Gene Expression features, only {some(sorted(set(kinds or ())))}. Give a matrix of RNA counts."
+            f"{source} has no Gene Expression features, only {some(sorted(set(kinds or ())))}. "
+            "Give a matrix of RNA counts."
         )
     rows = np.flatnonzero(kept).tolist()
     metadata = pa.table({"gene_id": strings(ids[row] for row in rows)} if symbols else {})

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from cellpost_io.counts import Codebook, Counts, Source
 from cellpost_io.errors import InputError
 from cellpost_io.readers import blocks
-from cellpost_io.readers.columns import among, encode, from_numpy, strings
+from cellpost_io.readers.columns import among, bit_strings, encode, from_numpy, strings
 from cellpost_io.readers.files import reading
 from cellpost_io.readers.tally import Calls, tally
 from cellpost_io.storage import Location
@@ -112,4 +112,4 @@ def _readouts(
     codes, pairs = encode(from_numpy(gene * (bits + 1) + error_bit.astype(np.int32)), file, "error_bit")
     row, bit = np.divmod(np.array(pairs.to_pylist(), np.int32), bits + 1)
     read = codebook.words[row] ^ (np.arange(1, bits + 1) == bit[:, None])
-    return codes, strings(word.tobytes().decode() for word in read.view(np.uint8) + ord("0"))
+    return codes, bit_strings(read)
