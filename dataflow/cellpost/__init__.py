@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cellpost import plots as plots
     from cellpost.api.codebook import codebook as codebook
     from cellpost.api.diffexp import diffexp as diffexp
     from cellpost.api.convert import convert as convert
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from cellpost.api.export import to_anndata as to_anndata
     from cellpost.api.impute import impute as impute
     from cellpost.api.quantify import quantify as quantify
+    from cellpost.api.report import report as report
     from cellpost.api.results import Result as Result
     from cellpost.api.results import open as open
     from cellpost.api.simulate import simulate_merfish as simulate_merfish
@@ -36,6 +38,7 @@ _HOMES = {
     "impute": "cellpost.api.impute",
     "open": "cellpost.api.results",
     "quantify": "cellpost.api.quantify",
+    "report": "cellpost.api.report",
     "simulate_merfish": "cellpost.api.simulate",
     "simulate_scrna": "cellpost.api.simulate",
     "to_anndata": "cellpost.api.export",
@@ -43,6 +46,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plots":
+        return import_module("cellpost.plots")
     if name not in _HOMES:
         raise AttributeError(f"module 'cellpost' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)

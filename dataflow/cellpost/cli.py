@@ -16,6 +16,7 @@ from cellpost.commands.error_rates import error_rates
 from cellpost.commands.export import export
 from cellpost.commands.impute import impute
 from cellpost.commands.quantify import quantify
+from cellpost.commands.report import report
 from cellpost.commands.simulate import simulate
 from cellpost_io.errors import InputError
 
@@ -25,6 +26,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 app.command()(demo)
 app.command()(quantify)
 app.command()(impute)
+app.command()(report)
 app.command()(export)
 app.command()(error_rates)
 app.command()(convert)

@@ -19,7 +19,7 @@ GENES, CELLS = ["nan", "@é;漢", "NA"], ["c60", "007", "9" * 39, "007"]
 
 
 def run(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, **options)
+    done = subprocess.run(command, check=False, capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 

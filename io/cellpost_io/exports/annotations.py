@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from cellpost_io.exports.selection import has_position
 from cellpost_io.result import Result
 
 _FACTOR = re.compile(r"factor_\d+")
@@ -27,8 +28,7 @@ def frame(table: pa.Table) -> pd.DataFrame:
 
 def cell_matrices(cells: pa.Table) -> dict[str, NDArray[Any]]:
     """`obsm`: the position as `spatial`, and `factors`."""
-    placed = all(name in cells.column_names and pa.types.is_floating(cells[name].type) for name in "xy")
-    wanted = {"spatial": ["x", "y"] if placed else [], "factors": _factor_columns(cells)}
+    wanted = {"spatial": ["x", "y"] if has_position(cells) else [], "factors": _factor_columns(cells)}
     return {key: _stacked(cells, columns) for key, columns in wanted.items() if columns}
 
 
@@ -48,9 +48,9 @@ def gene_matrices(result: Result, genes: pa.Table) -> dict[str, NDArray[Any]]:
 
 
 def run_facts(result: Result) -> dict[str, Any]:
-    """`uns["cellpost"]`: the manifest without its list of files."""
-    facts: dict[str, Any] = _storable({k: v for k, v in result.manifest.items() if k not in ("parts", "tables")})
-    return facts
+    """`uns["cellpost"]`: what names the run, and as JSON its whole manifest but for the list of files."""
+    manifest = {key: value for key, value in result.manifest.items() if key not in ("parts", "tables")}
+    return {key: manifest[key] for key in ("model", "run", "cellpost_version")} | {"manifest": json.dumps(manifest)}
 
 
 def input_columns(table: pa.Table) -> list[str]:
@@ -84,12 +84,3 @@ def _values(column: pa.ChunkedArray) -> Any:
     if pa.types.is_boolean(column.type) and column.null_count:
         return pd.array(column.to_numpy(), "boolean")
     return np.array(column)
-
-
-def _storable(value: Any) -> Any:
-    """Nulls are left out, and what is neither a mapping nor a flat list becomes JSON."""
-    if isinstance(value, dict) and all(key == _key(key, ()) for key in value):
-        return {key: _storable(inner) for key, inner in value.items() if inner is not None}
-    if isinstance(value, list) and any(all(isinstance(item, kind) for item in value) for kind in (str, int | float)):
-        return value
-    return json.dumps(value) if isinstance(value, dict | list) else value

@@ -55,3 +55,8 @@ def _once(names: Iterable[str] | None, kind: str) -> list[str] | None:
     if not (unique := list(dict.fromkeys([names] if isinstance(names, str) else map(str, names)))):
         raise InputError(f"The list of {kind}s is empty. Name at least one {kind}, or leave the list out for all.")
     return unique
+
+
+def has_position(cells: pa.Table) -> bool:
+    """Whether a table of cells has coordinates, and not other columns that are called `x` and `y`."""
+    return all(name in cells.column_names and pa.types.is_floating(cells[name].type) for name in "xy")
