@@ -175,4 +175,7 @@ def _bucket(root: str, options: str, environment: tuple[tuple[str, str], ...]) -
         "account_key": settings.get("AZURE_STORAGE_ACCOUNT_KEY"),
         "sas_token": settings.get("AZURE_STORAGE_SAS_TOKEN"),
     }
+    if endpoint := given.get("endpoint_override"):
+        for service in ("blob", "dfs"):
+            keys |= {f"{service}_storage_authority": endpoint, f"{service}_storage_scheme": given.get("scheme")}
     return fs.AzureFileSystem(account, **keys), container

@@ -61,7 +61,7 @@ def test_an_address_with_a_credential_is_refused_without_repeating_it(address):
     ("address", "kind", "path"),
     [
         ("gs://bucket/a b/c?anonymous=true&endpoint_override=127.0.0.1:9", "gcs", "bucket/a b/c"),
-        ("abfs://box@account.dfs.core.windows.net/a/c", "abfs", "box/a/c"),
+        ("abfs://box@account.dfs.core.windows.net/a/c?endpoint_override=127.0.0.1:9", "abfs", "box/a/c"),
     ],
 )
 def test_other_stores_resolve_to_their_file_systems(address, kind, path):

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
 
 from cellpost_io import result
 from cellpost_io.storage import PathLike
@@ -17,6 +19,20 @@ class Result(result.Result):
 
     scratch: object = None
     """Keeps the temporary folder of a run without an output alive."""
+
+    def pmf(self, cell: str, gene: str) -> tuple[NDArray[Any], NDArray[Any]]:
+        """A MERFISH result's whole posterior for one cell and gene: molecule counts, and their probabilities."""
+        from cellpost.api.posterior import pmf
+
+        return pmf(self, cell, gene)
+
+    def draws(
+        self, n: int, *, cells: Iterable[str] | None = None, genes: Iterable[str] | None = None, seed: int = 0
+    ) -> NDArray[Any]:
+        """Molecule counts drawn from a MERFISH result's posteriors, as an array of `n` by cells by genes."""
+        from cellpost.api.posterior import draws
+
+        return draws(self, n, cells=cells, genes=genes, seed=seed)
 
     def to_anndata(self, *, cells: Iterable[str] | None = None, genes: Iterable[str] | None = None) -> AnnData:
         """The result in memory: raw counts in `X`, and `estimate`, `sd`, `lower` and `upper` as layers."""

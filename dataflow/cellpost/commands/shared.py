@@ -21,7 +21,7 @@ Labels = Annotated[
     str | None, Option(metavar="FILE", help="A table of cell and label, or a column of the cell metadata.")
 ]
 
-_GROUPS: dict[str, dict[str, tuple[Any, str, str]]] = {
+SHARED_OPTIONS: dict[str, dict[str, tuple[Any, str, str]]] = {
     "Reading": {
         "rows": (Literal["cells", "genes"], "cells|genes", "What a matrix has in its rows."),
         "layer": (str, "NAME", "The counts of an h5ad or zarr: X, raw or a layer."),
@@ -48,7 +48,7 @@ def with_options(*groups: Literal["Reading", "Running"]) -> Callable[[Command], 
         signature = inspect.signature(command)
         parameters = [own for own in signature.parameters.values() if own.kind is not own.VAR_KEYWORD]
         for group in groups:
-            for name, (kind, metavar, text) in _GROUPS[group].items():
+            for name, (kind, metavar, text) in SHARED_OPTIONS[group].items():
                 option = Option(f"--{name.replace('_', '-')}", metavar=metavar, help=text)
                 annotation = cast(Any, Annotated)[kind | None, option]
                 parameters.append(

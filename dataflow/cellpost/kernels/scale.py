@@ -17,23 +17,20 @@ def looks_logged(counts: csr_array) -> bool:
     of its smallest. Failing that, logarithms vary far less between cells than any count can.
     """
     rows = [row.astype(np.float64) for row in np.split(counts.data, counts.indptr[1:-1]) if len(row)]
-    for base in (np.e, 2.0, 10.0):
-        undone = [np.expm1(row * np.log(base)) for row in rows]
-        if _constant([row.sum() for row in undone]) and not _constant([row.sum() for row in rows]):
-            return True
-        levels = [steps for row in undone if len(steps := np.unique(row)[:4]) > 1]
-        if levels and np.mean([_multiples(steps) for steps in levels]) > 0.8:
-            return True
+    if _shows_counts(rows):
+        return False
+    if any(_shows_counts([np.expm1(row * np.log(base)) for row in rows]) for base in (np.e, 2.0, 10.0)):
+        return True
     mean = counts.mean(axis=0)
     high = mean >= max(2, np.quantile(mean, 0.9))
     variance = counts.power(2).mean(axis=0) - mean**2
     return bool(len(rows) >= 20 and high.any() and np.median(variance[high] / mean[high]) < 0.15)
 
 
-def _constant(totals: list[float]) -> bool:
-    return len(totals) > 2 and bool(np.std(totals) < 2e-3 * np.mean(totals))
-
-
-def _multiples(steps: NDArray[Any]) -> bool:
-    ratio = steps[1:] / steps[0]
-    return bool(np.all((np.abs(ratio - np.round(ratio)) < 5e-3) & (ratio > 1.5) & (ratio < 1000)))
+def _shows_counts(rows: list[NDArray[Any]]) -> bool:
+    totals = [row.sum() for row in rows]
+    if len(totals) > 2 and np.std(totals) < 1e-3 * np.mean(totals):
+        return True
+    ratios = [levels[1:] / levels[0] for row in rows if len(levels := np.unique(row)[:4]) > 1]
+    whole = [np.all((np.abs(ratio - np.round(ratio)) < 0.03) & (ratio > 1.5) & (ratio < 1000)) for ratio in ratios]
+    return bool(whole) and bool(np.mean(whole) > 0.8)
