@@ -146,8 +146,10 @@ def _errors(rings: Array, widths: Array, threshold: float) -> dict[str, Array]:
     for _ in range(500):
         genes = weights * (evidence @ (1 / (weights @ evidence))) + imagined
         weights = genes / genes.sum()
-    posterior = rings * np.cumsum((weights / widths)[::-1])[::-1, None]
     null = widths <= max(threshold, _POINT)
+    # However many genes differ, one that has no evidence of its own is at best an even bet.
+    weights[0] += max(1 - 2 * weights @ np.minimum(widths[null][-1] / widths, 1), 0)
+    posterior = rings * np.cumsum((weights / widths)[::-1])[::-1, None]
     within, beyond = np.maximum(posterior[null].sum(axis=0), 1e-300), posterior[~null].sum(axis=0)
     pep = within / (within + beyond)
     return {"pep": pep, "fdr": false_discovery_rates(pep), "odds": beyond / within}

@@ -30,14 +30,18 @@ class Sums(NamedTuple):
     """Groups by genes."""
     calls_by_size: Array
     calls_squared: Array
+    detected: Array
+    """The cells with a call."""
 
 
 def sum_cells(counts: Array, group: Array, size: Array, groups: int) -> Sums:
     """Sum `counts` (cells by genes) by each cell's `group`."""
-    cells, counts = np.arange(len(counts)), counts.astype(np.float64)
+    cells, values = np.arange(len(counts)), counts.astype(np.float64)
     members, sizes = (csr_array((by, (group, cells)), (groups, len(cells))) for by in (np.ones(len(cells)), size))
-    powers = (np.bincount(group, size**power, groups) for power in range(3))
-    return Sums(*powers, members @ counts, sizes @ counts, members @ np.square(counts, out=counts))
+    count, total, total_squared = (np.bincount(group, size**power, groups) for power in range(3))
+    calls, by_size = members @ values, sizes @ values
+    squared = members @ np.square(values, out=values)
+    return Sums(count, total, total_squared, calls, by_size, squared, members @ np.sign(values, out=values))
 
 
 def add(pieces: Sequence[Sums]) -> Sums:
@@ -101,7 +105,8 @@ class Totals:
 
 def pool(experiments: Sequence[Experiment]) -> Totals:
     """Join the experiments, and measure how much cells vary within each group."""
-    cells, size, size_squared, calls, by_size, squared = map(np.stack, zip(*(e.sums for e in experiments), strict=True))
+    sums = Sums(*map(np.stack, zip(*(e.sums for e in experiments), strict=True)))
+    cells, size, size_squared, calls, by_size, squared, detected = sums
     efficiency = np.stack([e.efficiency for e in experiments])[:, None]
     stray = np.stack([e.stray for e in experiments])
     size, size_squared = size[..., None], size_squared[..., None]
@@ -117,7 +122,22 @@ def pool(experiments: Sequence[Experiment]) -> Totals:
     freedom = float((cells.sum(axis=0) - 1).sum())
     dispersion = _dispersion(scatter - free * total, free * signal, total / effective, freedom)
     doubt = sum(e.stray_variance for e in experiments) / np.maximum(np.maximum(total, false), 1) ** 2
-    return Totals(total, exposure, false, dispersion / effective + doubt, freedom + _PRIOR_CELLS)
+    # Up to half of the extra variance is put down to calls that come in clumps, and the totals count those.
+    mean = total / effective
+    mean = np.maximum(mean, (mean * total).sum(axis=0) / (total.sum(axis=0) + 1e-100)) + 1e-100
+    clump = np.clip(_clump(total, detected.sum(axis=0), cells.sum(axis=0)[:, None]), 1, 1 + dispersion * mean / 2)
+    excess = (dispersion - (clump - 1) / mean) / effective + doubt
+    return Totals(total / clump, exposure / clump, false / clump, excess, freedom + _PRIOR_CELLS)
+
+
+def _clump(calls: Array, detected: Array, cells: Array) -> Array:
+    """Calls for each independent event, judged by how many cells have none.
+
+    A hundred reads of one amplified molecule are one event, and a group without it is no surprise.
+    """
+    events = -cells * np.log1p(-detected / (cells + 0.5))
+    overall = calls.sum(axis=0) / (events.sum(axis=0) + 1e-100)
+    return np.asarray((calls + overall) / (events + 1))
 
 
 def _dispersion(extra: Array, signal: Array, mean: Array, freedom: float) -> Array:
