@@ -212,7 +212,7 @@ def _evaluate(entries: Entries, whole: bool) -> tuple[Array, Array, Array, Array
             at = cell, gene
             mean, dispersion, a = np.float64(means[at]), np.float64(dispersions[at]), own[0, gene]
             if mean == np.inf:
-                work[1, 0], mean = 1.0, 0.0
+                work[1, 0], mean = 1.0, np.float64(0)
                 first, size, flat_first, flat_size = 0, 0, int(calls[at]), 1
             else:
                 first, size, flat_first, flat_size = own_calls(

@@ -64,7 +64,13 @@ def learn_prior(
     """Learn from a sample's `counts` (cells by words), and from the totals over all of the run's `cells`."""
     words, blank, totals = fit.pooled.words, fit.pooled.blank, fit.pooled.calls.sum(0)
     genes, channel = np.flatnonzero(~blank), fit.channel
-    calls, own, background = counts[:, genes], channel.own.sum(0)[genes], fit.background.sum(0) / cells
+    depths = counts @ (~blank).astype(float)
+    # One object that holds a whole field's molecules would otherwise speak for all cells.
+    ordinary = np.flatnonzero(depths <= 30 * (np.quantile(depths, 0.75, method="lower") + 10))
+    counts, label, depths = counts[ordinary], label[ordinary], depths[ordinary]
+    depth, whole = depths.mean() + 1e-9, len(ordinary) == cells
+    run_size = (totals[genes].sum() + 1) / (depths.sum() + 1) * len(depths)  # in cells of average size
+    calls, own, background = counts[:, genes], channel.own.sum(0)[genes], fit.background.sum(0) / run_size
 
     def stray_from(molecules: Array) -> Array:
         """States by words, from molecules of states by genes."""
@@ -77,13 +83,12 @@ def learn_prior(
         return np.asarray(np.maximum(stray_from(linear), 0.1 * stray_from(np.maximum(linear, 0))) + 1e-12)
 
     # First each gene over the whole run, which also settles how many of its calls are false.
-    stray = cells * unbiased_stray(totals[None] / cells)[0]
+    stray = run_size * unbiased_stray(totals[None] / run_size)[0]
     pattern, spread = blank_pattern(words, blank, totals, stray)
-    overall = shrink(totals[genes], own * cells, (pattern * stray)[genes], spread=spread)
+    overall = shrink(totals[genes], own * run_size, (pattern * stray)[genes], spread=spread)
     mean, variance = overall.mean[None], overall.variance[None]
-    word_factor = overall.stray / (cells * (stray_from(mean)[0, genes] + 1e-12))
+    word_factor = overall.stray / (run_size * (stray_from(mean)[0, genes] + 1e-12))
 
-    depths, depth = calls.sum(1).astype(float), totals[genes].sum() / cells + 1e-9
     size_variance = ((((depths - depth) ** 2 - depths) / (depth + 1) ** 2).sum() + 0.5) / (len(depths) + 1)
     sizing = Sizing(depth, 1 / float(np.clip(size_variance, 1e-3, 2)))
     states = find_states(calls, sizing.rough(calls), label, labels, np.random.default_rng(seed))
@@ -91,7 +96,7 @@ def learn_prior(
 
     # Then each state, as a multiple of the gene's overall mean.
     sizes = np.bincount(state, size)[:, None]
-    if len(sizes) == 1:
+    if len(sizes) == 1 and whole:
         mean = mean / size.mean()
     else:
         sums = state_sums(counts, state)
@@ -114,7 +119,7 @@ def learn_prior(
         mean.astype(np.float32),
         dispersion.astype(np.float32),
         word_factor,
-        fit.background[:, genes] / cells,
+        fit.background[:, genes] / run_size,
         blank_calls,
         blank_background,
         float(np.clip(excess, 0, 4)),

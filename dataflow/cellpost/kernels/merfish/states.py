@@ -29,23 +29,25 @@ class States(NamedTuple):
 
 
 def find_states(calls: csr_array, size: Array, label: Array, labels: int, rng: np.random.Generator) -> States:
-    """Split the cells finely, within labels, then merge the groups that differ no more than split noise would."""
+    """Split the cells finely, and later by label, each time merging the groups that differ no more than noise would."""
     dense = calls.toarray()
-    state = _split(dense, size, label, rng)
-    for step in range(8):
+    state, given, label = _split(dense, size, rng), label, np.full_like(label, -1)
+    for step in range(9):
+        if step == 3:
+            label = np.where(_common(given), given, -1)
+            both = state * (labels + 1) + label + 1
+            state = np.where(_common(both), both, state * (labels + 1))
         state = np.unique(state, return_inverse=True)[1]
-        if step in (0, 3, 6):
+        if step % 3 == 0:
             expected = _profiles(calls, size, state)[state].astype(np.float32) * size[:, None]
             overdispersion = dispersions(dense, expected, expected, state)
-        if step in (3, 6):
-            state = _merge(calls, size, state, overdispersion)
-        members = np.zeros((labels + 1, state.max() + 1))
-        np.add.at(members, (label, state), 1)
+            state = _merge(calls, size, state, _members(label, labels, state), overdispersion)
+        members = _members(label, labels, state)
         kept = members.sum(0) >= min(_FEWEST_CELLS, members.sum(0).max())
         weights = members + 2 * members.sum(0) / len(state)
         states = States(_profiles(calls, size, state)[kept], overdispersion, np.log(weights[:, kept]))
         state = states.assign(calls, size, label)
-    used = np.unique(state)
+    used = np.unique(states.assign(calls, size, given))
     return States(states.profiles[used], overdispersion, states.log_weights[:, used])
 
 
@@ -75,6 +77,18 @@ def dispersions(calls: Array, expected: Array, own: Array, state: Array) -> Arra
     )
 
 
+def _common(group: Array) -> Array:
+    """Which cells are in a group large enough to be tried as a state."""
+    _, index, cells = np.unique(group, return_inverse=True, return_counts=True)
+    return np.asarray(cells[index] >= max(2 * _FEWEST_CELLS, len(group) / (4 * _MOST_STATES)))
+
+
+def _members(label: Array, labels: int, state: Array) -> Array:
+    members = np.zeros((labels + 1, state.max() + 1))
+    np.add.at(members, (label, state), 1)
+    return members
+
+
 def _profiles(calls: csr_array, size: Array, state: Array) -> Array:
     sums, sizes = state_sums(calls, state), np.bincount(state, size)[:, None]
     overall = (sums.sum(0) + 0.5) / sizes.sum()
@@ -82,23 +96,15 @@ def _profiles(calls: csr_array, size: Array, state: Array) -> Array:
     return np.asarray((sums + borrowed * overall) / (sizes + borrowed))
 
 
-def _split(calls: Array, size: Array, label: Array, rng: np.random.Generator) -> Array:
-    """k-means on principal components, within each label that is common enough to have a state."""
+def _split(calls: Array, size: Array, rng: np.random.Generator) -> Array:
+    """k-means on principal components."""
     values = np.log1p(calls / size[:, None])
     values -= values.mean(0)
     values *= np.sqrt(np.minimum(size, 1))[:, None]  # small cells are noisier
     basis = rng.standard_normal((values.shape[1], _COMPONENTS), np.float32)
     for _ in range(4):
         basis = np.linalg.qr(values.T @ (values @ basis))[0]
-    points = values @ basis
-
-    _, group, members = np.unique(label, return_inverse=True, return_counts=True)
-    group = np.where(members[group] >= max(2 * _FEWEST_CELLS, len(label) / (4 * _MOST_STATES)), group, -1)
-    state = np.zeros(len(label), int)
-    for rows in (np.flatnonzero(group == each) for each in np.unique(group)):
-        count = min(np.ceil(_MOST_STATES * len(rows) / len(label)), len(rows) / (2 * _FEWEST_CELLS))
-        state[rows] = state.max() + 1 + _k_means(points[rows], max(int(count), 1), rng)
-    return state
+    return _k_means(values @ basis, max(min(_MOST_STATES, len(size) // (2 * _FEWEST_CELLS)), 1), rng)
 
 
 def _k_means(points: Array, count: int, rng: np.random.Generator) -> Array:
@@ -119,32 +125,32 @@ def _k_means(points: Array, count: int, rng: np.random.Generator) -> Array:
     return np.asarray(nearest)
 
 
-def _merge(calls: csr_array, size: Array, state: Array, overdispersion: Array) -> Array:
+def _merge(calls: csr_array, size: Array, state: Array, members: Array, overdispersion: Array) -> Array:
     """Merge the closest two states until all differ by more than the best split of pure noise would."""
-    # A state's calls by gene, then its summed size, squared size, and cells: all of which add up.
-    totals = np.column_stack([state_sums(calls, state), *(np.bincount(state, size**power) for power in (1, 2, 0))])
-    totals, overdispersion = totals.astype(np.float32), overdispersion.astype(np.float32)
+    sums, members = state_sums(calls, state).astype(np.float32), members[members.any(1)].T.copy()
+    sizes, squares = (np.bincount(state, size**power).astype(np.float32)[:, None] for power in (1, 2))
+    overdispersion = overdispersion.astype(np.float32)
 
-    def separation(one: Array, others: Array) -> Array:
-        (a, a_size, a_square, a_cells), (b, b_size, b_square, b_cells) = (
-            np.split(each, [-3, -2, -1], axis=-1) for each in (one, others)
-        )
-        mean = (a + b) / (a_size + b_size) + np.float32(1e-9)
-        variance = mean * (
-            1 / a_size + 1 / b_size + overdispersion * mean * (a_square / a_size**2 + b_square / b_size**2)
-        )
-        chi_square = ((a / a_size - b / b_size) ** 2 / variance).sum(1)
-        # The top eigenvalue of noise (Marchenko and Pastur) bounds what choosing the split can add.
-        return np.asarray(chi_square / (np.sqrt(a_cells + b_cells)[:, 0] + np.sqrt((a + b > 0).sum(1))) ** 2)
+    def separation(a: int, b: Array) -> Array:
+        mean = (sums[a] + sums[b]) / (sizes[a] + sizes[b]) + np.float32(1e-9)
+        excess = overdispersion * mean * (squares[a] / sizes[a] ** 2 + squares[b] / sizes[b] ** 2)
+        variance = mean * (1 / sizes[a] + 1 / sizes[b] + excess)
+        chi_square = ((sums[a] / sizes[a] - sums[b] / sizes[b]) ** 2 / variance).sum(1)
+        # The top eigenvalue of noise (Marchenko and Pastur) bounds what choosing the split can add. Cells that their
+        # labels keep apart were not chosen.
+        cells = members.sum(1)
+        chosen = (cells[a] + cells[b]) * np.minimum(members[a] / cells[a], members[b] / cells[b, None]).sum(1)
+        return np.asarray(chi_square / (np.sqrt(chosen + 9) + np.sqrt((sums[a] + sums[b] > 0).sum(1))) ** 2)
 
-    gaps, merged = np.full((len(totals), len(totals)), np.inf), np.arange(len(totals))
-    for i in range(1, len(totals)):
-        gaps[i, :i] = gaps[:i, i] = separation(totals[i], totals[:i])
+    gaps, merged = np.full((len(sums), len(sums)), np.inf), np.arange(len(sums))
+    for i in range(1, len(sums)):
+        gaps[i, :i] = gaps[:i, i] = separation(i, np.arange(i))
     while gaps.min() < 1:
-        i, j = np.unravel_index(gaps.argmin(), gaps.shape)
-        totals[i] += totals[j]
+        i, j = divmod(int(gaps.argmin()), len(gaps))
+        for total in (sums, members, sizes, squares):
+            total[i] += total[j]
         merged[merged == j] = i
         gaps[j] = gaps[:, j] = np.inf
         others = np.flatnonzero(np.isfinite(gaps[i]))
-        gaps[i, others] = gaps[others, i] = separation(totals[i], totals[others])
+        gaps[i, others] = gaps[others, i] = separation(i, others)
     return np.asarray(np.unique(merged, return_inverse=True)[1][state])
