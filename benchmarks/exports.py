@@ -1,9 +1,10 @@
 """Each export's CPU time as a ratio to its library's bare call, and the report's to `quantify`, with peak memory.
 
-    python benchmarks/exports.py [CASE ...] [--size small|large|huge] [--keep FOLDER]
+    python benchmarks/exports.py [CASE ...] [--size small|large|wide|huge] [--keep FOLDER]
 
 The bare call loads the same columns with pyarrow and writes them whole, with no check, escaping or annotation.
-Each runs in a fresh process on one thread. The input is a simulated MERFISH tissue; `huge` has a million cells.
+Each runs in a fresh process on one thread. The input is a simulated MERFISH tissue (`huge` has a million cells)
+or, for `wide`, 15,000 imputed genes.
 """
 
 import argparse
@@ -16,13 +17,14 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from measuring import apart, measure
 from pyarrow import csv
-from readers import apart, measure
 from scipy import sparse
 
 import cellpost
 
-CELLS = {"small": 1_000, "large": 50_000, "huge": 1_000_000}
+CELLS = {"small": 1_000, "large": 50_000, "wide": 400, "huge": 1_000_000}
+MERFISH_ONLY = ["estimates.tsv", "cdf.tsv", "report.html"]
 LAYERS = ["estimate", "sd", "lower", "upper"]
 
 
@@ -105,9 +107,11 @@ CASES = {
 }
 
 
-def prepare(result: Path, cells: int, cdf: bool) -> None:
+def prepare(result: Path, size: str, cdf: bool) -> None:
+    if size == "wide" and not result.exists():
+        cellpost.impute(cellpost.simulate_scrna(cells=CELLS[size], genes=15_000).counts, result, validate=False)
     if not result.exists():
-        cellpost.simulate_merfish(result.with_name("input"), cells=cells, types=8, workers=1, overwrite=True)
+        cellpost.simulate_merfish(result.with_name("input"), cells=CELLS[size], types=8, workers=1, overwrite=True)
         quantify(result)
     if cdf and not result.with_name("cdf.parquet").exists():
         text = cellpost.export(result, result.with_name("cdf.tsv.zst"), format="merfishtools-cdf", overwrite=True)
@@ -125,10 +129,11 @@ def main() -> None:
     names = [name for name in CASES if any(part in name for part in arguments.cases or [""])]
     print(f"{'output':16}{'size':>6}{'ours s':>9}{'bare s':>9}{'ratio':>7}{'ours MB':>9}{'bare MB':>9}")
     with tempfile.TemporaryDirectory() as scratch:
-        for size in arguments.size or ["small", "large"]:
+        for size in arguments.size or ["small", "large", "wide"]:
             result = (arguments.keep or Path(scratch)) / size / "result"
-            apart(prepare, result, CELLS[size], "cdf.tsv" in names)
-            for name in names:
+            chosen = [name for name in names if size != "wide" or name not in MERFISH_ONLY]
+            apart(prepare, result, size, "cdf.tsv" in chosen)
+            for name in chosen:
                 with tempfile.TemporaryDirectory() as folder:
                     (ours, our_peak), (bare, bare_peak) = (
                         apart(measure, partial(write, result), Path(folder) / f"{side}-{name}")

@@ -114,7 +114,9 @@ def annotate(adata: AnnData, result: PathLike | Result) -> AnnData:
     """
     from cellpost_io.exports.joined import joined
 
-    _check_memory(*adata.shape, "Give an output, then take fewer genes with cellpost.open(OUT).to_anndata().")
+    _check_memory(
+        adata.n_obs, adata.n_vars, "Give an output, then take fewer genes with cellpost.open(OUT).to_anndata()."
+    )
     return joined(adata, results.open(result))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
@@ -56,12 +57,12 @@ def embeddings(result: PathLike | Result) -> Figure:
         raise style.NothingToPlot("An embedding takes at least three cells and three genes.")
     places = before_and_after(drawn.raw, drawn.estimate, logged=result.manifest["parameters"]["normalized"])
     figure, axes = style.panels(2, height=3.9)
-    colours = BLUE
+    colours: Any = BLUE
     if groups := style.grouping(result.cells, ["label", "group", "batch"]):
         colours, entries = style.group_colours(result.cells[groups].take(drawn.rows))
         style.legend(figure, entries, loc="outside right center", title=groups.capitalize())
     for panel, place, name in zip(axes, places, ("Raw counts", "Estimates"), strict=True):
-        style.dots(panel, *place.T, colours)
+        style.dots(panel, place[:, 0], place[:, 1], colours)
         style.title(panel, name)
         panel.set(xlabel="PC 1", ylabel="PC 2", xticks=[], yticks=[])
     return figure

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -57,18 +60,14 @@ def blanks(result: PathLike | Result) -> Figure:
 
 def posteriors(result: PathLike | Result, pairs: Sequence[tuple[str, str]] | None = None) -> Figure:
     """The posteriors of these pairs of cell and gene; by default, of examples from few calls to many."""
-    from cellpost.api.posterior import pmf
-
     result = style.opened(result, "quantify")
     pairs = _examples(result) if pairs is None else pairs
     if not pairs:
         raise InputError("No posterior was asked for. Give pairs of cell and gene, or leave them out for examples.")
     rows = -(-len(pairs) // 3)
     figure, axes = style.panels(min(len(pairs), 3), rows, height=0.5 + 1.9 * rows)
-    for panel, (cell, gene) in zip(axes, pairs, strict=False):
-        counts, mass = pmf(result, cell, gene)
-        (block,) = result.blocks(["raw", "estimate", "lower", "upper"], cells=[cell], genes=[gene])
-        raw, estimate, lower, upper = (values.item() for values in block.values.values())
+    for panel, (cell, gene, counts, mass, summary) in zip(axes, _posteriors(result, pairs), strict=False):
+        raw, estimate, lower, upper = summary
         edges = np.append(counts, counts[-1] + 1) - 0.5
         panel.stairs(mass, edges, fill=True, color=_OUTSIDE)
         panel.stairs(mass * ((lower <= counts) & (counts <= upper)), edges, fill=True, color=_INSIDE)
@@ -79,7 +78,7 @@ def posteriors(result: PathLike | Result, pairs: Sequence[tuple[str, str]] | Non
         panel.xaxis.set_major_locator(MaxNLocator(5, integer=True))
         panel.yaxis.set_major_formatter(PercentFormatter(1))
         style.title(panel, f"{style.plain(gene)}\n")
-        panel.text(0, 1.03, f"cell {style.plain(cell)}", transform=panel.transAxes, fontsize=8, in_layout=False)
+        panel.text(0, 1.03, f"in {style.plain(cell)}", transform=panel.transAxes, fontsize=8, in_layout=False)
     for panel in axes[len(pairs) :]:
         panel.remove()
     entries = [("Raw count", ORANGE), ("Estimate", INK), ("95% interval", _INSIDE), ("Outside it", _OUTSIDE)]
@@ -106,6 +105,19 @@ def model_fit(result: PathLike | Result) -> Figure:
     cells.set(xlabel="Calls of genes", ylabel="Cells")
     cells.yaxis.set_major_locator(MaxNLocator(5, integer=True))
     return figure
+
+
+def _posteriors(result: Result, pairs: Sequence[tuple[str, str]]) -> Iterator[tuple[Any, ...]]:
+    """Each pair with its counts, their probabilities and its summary. Pairs of one cell are read together."""
+    from cellpost.api.posterior import pmf_blocks
+
+    for cell, group in groupby(pairs, itemgetter(0)):
+        genes = [gene for _, gene in group]
+        (pmfs,) = pmf_blocks(result, cells=[cell], genes=genes)
+        (block,) = result.blocks(["raw", "estimate", "lower", "upper"], cells=[cell], genes=genes)
+        for i, mass in enumerate(np.split(pmfs.probability, pmfs.offsets[1:-1])):
+            summary = [values[0, i] for values in block.values.values()]
+            yield cell, genes[i], pmfs.first[i] + np.arange(len(mass)), mass, summary
 
 
 def _examples(result: Result) -> list[tuple[str, str]]:

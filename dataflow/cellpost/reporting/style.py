@@ -91,7 +91,7 @@ def diagonal(panel: Axes) -> None:
 def dots(panel: Axes, x: ArrayLike, y: ArrayLike, colour: Any = BLUE, *, among: int = 0, **options: Any) -> Any:
     """A scatter whose dots shrink as they get more."""
     size = float(np.clip(12_000 / max(among or np.size(x), 1), 1.5, 24))
-    return panel.scatter(x, y, size, colour, linewidths=0, **{"alpha": 0.8} | options)
+    return panel.scatter(x, y, size, colour, linewidths=0, alpha=options.pop("alpha", 0.8), **options)
 
 
 def legend(where: Axes | Figure, entries: Iterable[tuple[str, str]], **options: Any) -> None:

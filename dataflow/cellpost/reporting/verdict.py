@@ -52,14 +52,14 @@ _HEADLINES = {
 
 
 def judge(result: Result) -> Verdict:
-    """Grade a result. The reasons are the checks that fell short, worst first, or else the two main findings."""
+    """Grade a result. The reasons are its main finding and every check that fell short."""
     command = result.manifest["command"]
     checks = list(_merfish(result) if command == "quantify" else _imputation(result))
-    if count := len(result.manifest["warnings"]):
-        checks.append(Check("Warnings", Grade.CAUTION, f"The run gave {count} warning{'s' * (count > 1)}."))
-    short = sorted((check for check in checks if check.grade), key=lambda check: -check.grade)
-    reasons = [f"{check.finding} {check.advice}".strip() for check in short] or [check.finding for check in checks[:2]]
+    shown = checks[:1] + sorted((check for check in checks[1:] if check.grade), key=lambda check: -check.grade)
+    reasons = [f"{check.finding} {check.advice}" if check.grade else check.finding for check in shown]
     grade = max(check.grade for check in checks)
+    if result.manifest["warnings"] and not grade:
+        grade, reasons = Grade.CAUTION, [*reasons, "Every check passed, but the run gave the warnings below."]
     return Verdict(grade, _HEADLINES[command][grade], reasons, checks)
 
 

@@ -79,7 +79,7 @@ def _key(name: str, taken: Container[str]) -> str:
 def _values(column: pa.ChunkedArray) -> Any:
     if pa.types.is_nested(column.type):
         return _values(pa.chunked_array([[json.dumps(value, default=str) for value in column.to_pylist()]]))
-    if pa.types.is_string(column.type):
+    if pa.types.is_string(column.type) and pc.count_distinct(column).as_py() < len(column):
         return pd.Categorical(column.to_numpy())
     if pa.types.is_boolean(column.type) and column.null_count:
         return pd.array(column.to_numpy(), "boolean")

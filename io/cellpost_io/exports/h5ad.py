@@ -36,7 +36,7 @@ def write_h5ad(target: Location, selection: Selection, columns: Sequence[str]) -
     # Through a Python file, a full disk is an OSError; HDF5's own driver can crash as it closes.
     with target.writing() as scratch, scratch.open("w+b") as stream, h5py.File(stream, "w") as file:
         file.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
-        for name, element in (_annotations(selection) | {"layers": {}, "obsp": {}, "varp": {}}).items():
+        for name, element in dict(_annotations(selection), layers={}, obsp={}, varp={}).items():
             write_elem(file, name, element)
         for name in columns:
             layer = file["layers"].create_dataset(name, shape, kinds[name])
