@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from cellpost.graphs.compute import shared
 from cellpost.graphs.dataset import Dataset
 from cellpost.graphs.model import Cells, Columns, Estimates, Fit
-from cellpost.kernels.convergence import RHAT_LIMIT, split_rhat
+from cellpost.kernels.convergence import RHAT_LIMIT
 from cellpost.kernels.counts import side
 from cellpost.kernels.counts.learn import CORE_GENES, Learned, learn
 from cellpost.kernels.counts.posterior import Posterior, denoise
@@ -115,7 +115,7 @@ def _fit(model: CountsModel, cells: Cells, data: Dataset) -> Fit:
     learned, trace = learn(
         cells.counts, covariates, features, rank=model.rank, **model.schedule, rng=rng, gene_totals=data.gene_totals
     )
-    rhat = split_rhat(trace[model.schedule["burn_in"] :])
+    rhat = trace.rhat(model.schedule["burn_in"])
     summary = model.schedule | {
         "factors": learned.layout.factors,
         "reads_per_molecule": float(learned.amplification[0]),
@@ -123,12 +123,12 @@ def _fit(model: CountsModel, cells: Cells, data: Dataset) -> Fit:
         "side_information": verdicts,
         "convergence": [{"group": "all", "cells": len(cells), "rhat": rhat if np.isfinite(rhat) else None}],
     }
-    sweep = np.arange(1, len(trace) + 1, dtype=np.int32)
+    sweep = np.arange(1, len(trace.likelihood) + 1, dtype=np.int32)
     unsettled = f"The sampler has not settled (R-hat {rhat:.2f}, above {RHAT_LIMIT}). Raise --sweeps."
     return Fit(
         arrays=vars(learned) | {_ENCODER + kind: encoders[kind] for kind in used if kind in encoders},
         genes={"fano": learned.fano, "factor": learned.gene_factors(model.rank)},
-        tables={"trace": pa.table({"group": pa.repeat("all", len(trace)), "sweep": sweep, "value": trace})},
+        tables={"trace": pa.table({"group": pa.repeat("all", len(sweep)), "sweep": sweep, "value": trace.likelihood})},
         summary=summary,
         notes=_notes(summary, len(cells), data),
         warnings=[unsettled] if rhat > RHAT_LIMIT else [],

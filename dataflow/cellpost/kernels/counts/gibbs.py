@@ -1,14 +1,16 @@
 """The Gibbs sampler: genes given cells, cells given genes, then the priors' variances."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from cellpost.kernels.convergence import split_rhat
 from cellpost.kernels.counts.conditional import Array, Conditional, Side, exact
 from cellpost.kernels.counts.prior import Prior
 
 _ACCEPTANCE = 0.6
+_WATCHED = 100
 
 
 class Chain:
@@ -25,7 +27,7 @@ class Chain:
         self._sum, self._kept = np.zeros(hessian.shape[:2]), 0
 
     def move(self, given: Side, counts: csr_array, precision: Array, rng: np.random.Generator, keep: bool) -> float:
-        """Draw every row given the other side, and return the log posterior of the draw, up to a constant."""
+        """Draw every row given the other side, and return the draw's log-likelihood, up to a constant."""
         state, stride, conditional = self.state, self._stride, Conditional(given, self.state.free)
         observed, proposal = conditional.observed(counts), state.take(slice(None))
         density, gradient = conditional.density(state, observed, precision)
@@ -44,7 +46,8 @@ class Chain:
             self._kept += 1
         else:
             self._stride = np.minimum(1, stride * np.exp(accepted[:, None] - np.float32(_ACCEPTANCE), dtype=np.float32))
-        return float(np.where(accepted, new_density, density).sum())
+        prior = np.sum(precision * state.mean[:, state.free] ** 2, dtype=np.float64) / 2
+        return float(np.where(accepted, new_density, density).sum() + prior)
 
     def mean(self) -> Array:
         """The posterior mean, from the draws that were kept."""
@@ -59,19 +62,39 @@ class Chain:
         return np.asarray(np.einsum("nij,ni->nj", self._root, step))
 
 
+@dataclass(frozen=True)
+class Trace:
+    """The sampler's path, with a row for each sweep."""
+
+    likelihood: Array
+    """The log-likelihood for each count above zero, up to a constant."""
+    entries: Array
+    """The log means of some random entries. Factors can drift together without changing these."""
+
+    def rhat(self, burn_in: int) -> float:
+        """The median split R-hat of the entries; NaN with too few sweeps."""
+        return float(np.median([split_rhat(entry) for entry in self.entries[burn_in:].T]))
+
+
+NO_TRACE = Trace(np.empty(0), np.empty((0, 1)))
+
+
 def sample(
     counts: csr_array, cells: Side, genes: Side, prior: Prior, *, sweeps: int, burn_in: int, rng: np.random.Generator
-) -> tuple[Side, Side, Prior, Array]:
-    """Posterior means of both sides, the last prior, and each sweep's log posterior for a count above zero."""
+) -> tuple[Side, Side, Prior, Trace]:
+    """Posterior means of both sides, the last prior, and the trace."""
     on_cells, on_genes = Conditional(cells, genes.free), Conditional(genes, cells.free)
     gene_chain = Chain(genes, on_cells.curvature(genes, on_cells.observed(counts.T), prior.gene_precision)[1])
     cell_chain = Chain(cells, on_genes.curvature(cells, on_genes.observed(counts), prior.cell_precision)[1])
     known, trace = slice(0, cells.free.start), np.empty(sweeps)
     left_out = (counts.T @ cells.mean[:, known].astype(np.float64)) * genes.weight[:, None]  # by a cell's density
+    (row, column), entries = (rng.integers(size, size=_WATCHED) for size in counts.shape), np.empty((sweeps, _WATCHED))
     for sweep in range(sweeps):
         keep = sweep >= burn_in
         gene_chain.move(cell_chain.state, counts.T, prior.gene_precision, rng, keep)
         trace[sweep] = cell_chain.move(gene_chain.state, counts, prior.cell_precision, rng, keep)
         trace[sweep] += np.sum(left_out * gene_chain.state.mean[:, known])
+        entries[sweep] = np.sum(cell_chain.state.mean[row] * gene_chain.state.mean[column], axis=1)
         prior = prior.given(cell_chain.state, gene_chain.state, rng)
-    return replace(cells, mean=cell_chain.mean()), replace(genes, mean=gene_chain.mean()), prior, trace / counts.nnz
+    cells, genes = replace(cells, mean=cell_chain.mean()), replace(genes, mean=gene_chain.mean())
+    return cells, genes, prior, Trace(trace / counts.nnz, entries)

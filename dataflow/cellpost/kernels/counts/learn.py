@@ -69,7 +69,7 @@ def learn(
     burn_in: int,
     rng: np.random.Generator,
     gene_totals: Array | None = None,
-) -> tuple[Learned, Array]:
+) -> tuple[Learned, gibbs.Trace]:
     """Fit the model, and return it with the sampler's trace.
 
     Parameters
@@ -106,7 +106,7 @@ def learn(
     average = counts.sum(axis=0) / len(totals)
     genes.weight[:] = noise.likelihood_weight(fano, average)
     columns = np.concatenate([np.full(layout.covariates, 0.005), variances])
-    prior, trace = Prior(layout, columns, np.ones(len(core)), np.full(layout.features, 0.005)), np.empty(0)
+    prior, trace = Prior(layout, columns, np.ones(len(core)), np.full(layout.features, 0.005)), gibbs.NO_TRACE
 
     if len(core):
         cells, sampled, prior = _warm_up(central, cells, genes.take(core), prior)
@@ -141,11 +141,33 @@ def _warm_up(counts: csr_array, cells: Side, genes: Side, prior: Prior) -> tuple
         genes, _ = on_cells.newton(genes, on_cells.observed(counts.T), prior.gene_precision)
         if step > 1:
             cells = Conditional(genes, cells.free).solve(cells, counts, prior.cell_precision, 1)
+            cells, genes = _realign(cells, genes, prior)
         if step > 0:
             prior = prior.given(cells, genes)
         if step % 2:
             genes = _reweigh(counts, cells, genes)
     return cells, genes, prior
+
+
+def _realign(cells: Side, genes: Side, prior: Prior) -> tuple[Side, Side]:
+    """Shift, scale and rotate the factors to suit their priors. The likelihood is the same, so updates do it slowly."""
+    cells, genes, factors = cells.take(slice(None)), genes.take(slice(None)), prior.layout.latent
+    centre = cells.mean[:, factors].mean(axis=0)
+    cells.mean[:, factors] -= centre
+    genes.mean[:, 0] += genes.mean[:, factors] @ centre
+
+    def moments(side: Side, weight: Array) -> Array:
+        mean = side.mean[:, factors].astype(np.float64)
+        return np.asarray((mean.T * weight) @ mean + np.diag(weight @ side.variance[:, factors]))
+
+    root = np.linalg.cholesky(moments(cells, np.full(len(cells), 1 / len(cells))))
+    turn = root @ np.linalg.eigh(root.T @ moments(genes, 1 / prior.scales) @ root).eigenvectors[:, ::-1]
+    for side, matrix in ((cells, np.linalg.inv(turn).T), (genes, turn)):
+        side.mean[:, factors], side.variance[:, factors] = (
+            side.mean[:, factors] @ matrix,
+            side.variance[:, factors] @ matrix**2,
+        )
+    return cells, genes
 
 
 def _fit_genes(counts: csr_array, cells: Side, genes: Side, prior: Prior) -> Side:

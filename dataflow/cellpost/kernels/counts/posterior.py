@@ -17,7 +17,8 @@ COLUMNS = ("estimate", "sd", "lower", "upper")
 _CORE_STEPS, _WHOLE_STEPS = 20, 2
 _CACHED_ENTRIES = 2**15
 _LEAST_OWN = 0.2  # of an amplified gene's variance, the share that is still its own
-_DOUBTFUL_EXCESS, _DOUBTFUL_MEAN = 0.5, 0.5
+_EXPRESSED = 1 / 3  # counts a cell
+_SLIGHT, _TECHNICAL_RANGE = 0.3, 12.0
 _OUTLIER_ODDS = np.log(1e-4)
 
 
@@ -40,9 +41,8 @@ class Spread:
         fano, average = learned.fano[genes], learned.average[genes]
         reads = np.clip((1 - _LEAST_OWN) * fano, 1, float(learned.amplification[0]))
         own = 1 - reads / fano
-        # Replicates of one RNA sample show a slight excess in their well-expressed genes, so it is no sign of biology.
-        doubt = _DOUBTFUL_EXCESS * average**2 / (average**2 + _DOUBTFUL_MEAN**2)
-        return cls(fano - 1, reads, own, own / (1 + (doubt / (fano - 1)) ** 2), float(learned.dropout[0]))
+        technical = _technical_excess(learned) * _above(average, _EXPRESSED)
+        return cls(fano - 1, reads, own, own * _above(fano - 1, technical), float(learned.dropout[0]))
 
     def take(self, genes: Array) -> Spread:
         return Spread(self.excess[genes], self.reads[genes], self.own[genes], self.followed[genes], self.dropout)
@@ -79,6 +79,21 @@ class Spread:
         departure = counts - mean
         variance = (mean + self.own * departure) * (self.own * self.reads) + (1 - self.followed) ** 2 * unsure
         return mean + self.followed * departure, variance + ((self.own - self.followed) * departure) ** 2
+
+
+def _technical_excess(learned: Learned) -> float:
+    """The excess dispersion that a well-expressed gene can reach without any biology.
+
+    Wells of one RNA sample show a slight excess in most such genes, and ten times as much in a few.
+    """
+    common = learned.fano[learned.average > _EXPRESSED] - 1
+    typical = np.median(common) if len(common) else np.float32(0)
+    return float(_TECHNICAL_RANGE * typical * (1 - _above(typical, _SLIGHT)))
+
+
+def _above(value: Array | np.floating, bound: Array | float) -> Array:
+    """A smooth step from 0 to 1."""
+    return np.asarray(value**4 / (value**4 + bound**4))
 
 
 def _mix(share: Array, first: tuple[Array, Array], second: tuple[Array, Array]) -> tuple[Array, Array]:

@@ -15,7 +15,7 @@ _GUESS, _GUESS_WEIGHT = 0.01, 1.0  # a column's variance, where there are too fe
 
 @dataclass(frozen=True)
 class Layout:
-    """The coefficients, in order: the gene's level, covariates of cells, factors, features of genes, the cell's size."""
+    """The coefficients in order: a gene's level, covariates of cells, factors, features of genes, a cell's size."""
 
     covariates: int
     factors: int
@@ -25,6 +25,11 @@ class Layout:
     def loadings(self) -> slice:
         """The coefficients of a gene that are shrunk."""
         return slice(1, 1 + self.covariates + self.factors)
+
+    @property
+    def latent(self) -> slice:
+        """The coefficients that are unknown on both sides."""
+        return slice(1 + self.covariates, self.loadings.stop)
 
     @property
     def responses(self) -> slice:
