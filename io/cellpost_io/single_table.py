@@ -1,4 +1,4 @@
-"""Outputs that are one small table."""
+"""Outputs that are one table."""
 
 import os
 from collections.abc import Iterable
@@ -39,7 +39,8 @@ def refuse_replacing(target: Location, inputs: Iterable[Any], *, overwrite: bool
 def write_table(target: Location, table: pa.Table) -> None:
     """Write the format that the name's ending says."""
     if target.name.endswith(".parquet"):
+        repetitive = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
         with target.writing() as scratch:
-            pq.write_table(table, scratch, compression="zstd")
+            pq.write_table(table, scratch, compression="zstd", use_dictionary=repetitive, write_statistics=False)
     else:
         write_text(target, [table], separator="\t" if target.name.endswith(".tsv") else ",")

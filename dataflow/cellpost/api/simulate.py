@@ -115,7 +115,7 @@ def simulate_scrna(
     depth
         A typical cell's total count before dropout. By default three for each gene, as in the paper.
     dropout
-        Lose entries, half of them where the natural logarithm of the expected count is this. The paper has 0.
+        Lose entries, half of them where the natural logarithm of the expected count is this. Splatter's default is 0.
     format
         With ``10x``, the counts are the folder `filtered_feature_bc_matrix`.
     seed

@@ -150,9 +150,9 @@ def _errors(rings: Array, widths: Array, threshold: float) -> dict[str, Array]:
     # However many genes differ, one that has no evidence of its own is at best an even bet.
     weights[0] += max(1 - 2 * weights @ np.minimum(widths[null][-1] / widths, 1), 0)
     posterior = rings * np.cumsum((weights / widths)[::-1])[::-1, None]
-    within, beyond = np.maximum(posterior[null].sum(axis=0), 1e-300), posterior[~null].sum(axis=0)
-    pep = within / (within + beyond)
-    return {"pep": pep, "fdr": false_discovery_rates(pep), "odds": beyond / within}
+    within, beyond = posterior[null].sum(axis=0), posterior[~null].sum(axis=0)
+    pep = np.maximum(within / (within + beyond), 1e-300)  # keeps the odds finite
+    return {"pep": pep, "fdr": false_discovery_rates(pep), "odds": beyond / (within + beyond) / pep}
 
 
 def false_discovery_rates(pep: Array) -> Array:

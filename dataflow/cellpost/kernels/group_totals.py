@@ -45,7 +45,7 @@ def sum_cells(counts: Array, group: Array, size: Array, groups: int) -> Sums:
 
 
 def add(pieces: Sequence[Sums]) -> Sums:
-    return Sums(*(sum(terms) for terms in zip(*pieces, strict=True)))
+    return Sums(*(np.sum(terms, axis=0) for terms in zip(*pieces, strict=True)))
 
 
 class Experiment(NamedTuple):
