@@ -38,7 +38,9 @@ class Location:
             return path
         text = os.fspath(path)
         if "://" not in text:
-            return cls(Path(text).expanduser().resolve().as_posix())
+            local = Path(text).expanduser()
+            # A link to a file keeps its own name and neighbours, which say what the file is.
+            return cls((local.parent.resolve() / local.name if local.is_file() else local.resolve()).as_posix())
         address, _, options = text.removeprefix("file://").partition("?")
         if "://" not in address:
             return cls.of(address)

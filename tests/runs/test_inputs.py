@@ -1,5 +1,7 @@
 """Joins by id, and refusals that name their cause."""
 
+import gzip
+
 import anndata
 import numpy as np
 import pandas as pd
@@ -118,3 +120,9 @@ def test_genes_limit_what_is_written_not_what_is_learned(counts, model):
 def test_options_that_cannot_work_are_refused(counts, options, cause):
     with pytest.raises(InputError, match=cause):
         cellpost.impute(counts, **options)
+
+
+def test_a_linked_file_is_known_by_the_links_name(tmp_path):
+    (tmp_path / "3f9a").write_bytes(gzip.compress(b"cell,gene\nc,A\nd,B\nd,B\n"))
+    (tmp_path / "calls.csv.gz").symlink_to(tmp_path / "3f9a")
+    assert cellpost.convert(tmp_path / "calls.csv.gz", tmp_path / "set") == (2, 2)
