@@ -39,6 +39,11 @@ def test_flags_give_each_bits_rates_in_a_large_run():
     np.testing.assert_allclose(fit.molecules, molecules, rtol=0.02)
 
 
+def test_many_missed_spots_are_not_taken_for_false_ones():
+    counts, molecules = pooled(mhd4(), np.arange(140) % 14 == 0, np.repeat([[0.01], [0.2]], 16, 1), "flagged", 2000)
+    assert fit_rates(counts).molecules.sum() == pytest.approx(molecules.sum(), rel=0.02)
+
+
 def test_blanks_give_the_scale_on_the_whole_genome_code():
     words = constant_weight(16, 8)
     counts, molecules = pooled(

@@ -92,6 +92,8 @@ def fit_rates(pooled: Pooled, given: Array | None = None) -> RateFit:
     pairs = neighbours(words, distance)
     if given is None:
         theta[0] = _starting_level(pooled, pairs)
+        # Flagged calls can be mimicked with p0 and p1 the other way round; start on the side where p1 is larger.
+        theta[1] = 0.5 / _RATIO_SD * (decoding == "flagged")
     measurable = calls.sum() * (blank.any() or decoding == "flagged") * np.array([1, blank.any()])
 
     pace, last, full = 1.0, np.zeros_like(theta), None
