@@ -176,10 +176,32 @@ def test_a_group_that_cannot_be_fitted_is_named():
     assert any("left as given: group 'a'" in warning for warning in result.manifest["warnings"])
 
 
-def test_too_few_sweeps_are_reported(experiment):
-    result = impute(experiment[0], sweeps=2)
+@pytest.mark.parametrize(("sweeps", "warned"), [(2, True), (15, True), (300, False)])
+def test_too_few_sweeps_are_reported(experiment, sweeps, warned):
+    result = impute(experiment[0], sweeps=sweeps)
     assert_sound(result, experiment[0])
-    assert any("Raise --sweeps" in warning for warning in result.manifest["warnings"])
+    assert any("Raise --sweeps" in warning for warning in result.manifest["warnings"]) == warned
+
+
+@pytest.mark.parametrize("known", [0, 30, 150])
+def test_the_cross_validation_runs_with_any_share_of_labels(experiment, known):
+    counts, _, labels = experiment
+    held_out = impute(counts, labels=dict(list(labels.items())[:known]) or None, validate=True).manifest["validation"]
+    assert held_out["cells"] == 150
+    assert abs(held_out["model"] - held_out["raw"]) > 0.01
+
+
+def test_denoise_gives_the_estimates_of_a_run(experiment, monkeypatch):
+    found, fit = {}, bfimpute.BfimputeModel.fit
+
+    def fit_and_denoise(model, data):
+        cells = data.load(0)
+        order = np.argsort(cells.rank)
+        found["estimate"] = model.denoise(cells.take(order), data, np.arange(600))[np.argsort(order)]
+        return fit(model, data)
+
+    monkeypatch.setattr(bfimpute.BfimputeModel, "fit", fit_and_denoise)
+    np.testing.assert_array_equal(impute(experiment[0]).matrix("estimate"), found["estimate"])
 
 
 def test_more_clusters_than_cells_are_refused():

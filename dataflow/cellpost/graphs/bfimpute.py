@@ -21,7 +21,7 @@ from cellpost.kernels.bfimpute.clustering import SAMPLE
 from cellpost.kernels.bfimpute.group import THINNED, Settings
 from cellpost.kernels.bfimpute.moments import BATCH
 from cellpost.kernels.bfimpute.scale import Scale
-from cellpost.kernels.convergence import RHAT_LIMIT, split_rhat
+from cellpost.kernels.convergence import RHAT_LIMIT
 from cellpost_io.bundle import Bundle
 from cellpost_io.errors import InputError, some
 from cellpost_io.schemas import annotated
@@ -118,7 +118,7 @@ def _summarise(
         for block, (ranks, _) in enumerate(blocks):
             places[ranks, :2], places[ranks, 2] = (group, block), np.arange(len(ranks))
         name, trace = _name(data, group), fit["trace"]
-        rhat, cells = split_rhat(trace[settings.burn_in :]), sum(len(block.ranks) for block in blocks)
+        rhat, cells = fit["rhat"], sum(len(block.ranks) for block in blocks)
         convergence.append({"group": name, "cells": cells, "rhat": rhat if np.isfinite(rhat) else None})
         ids = pa.table({"group": pa.repeat(name, len(fit["genes"])), "gene": genes.take(fit["genes"])})
         factors.append(annotated(ids, {"factor": fit["factors"]}))

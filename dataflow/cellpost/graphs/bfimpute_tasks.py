@@ -44,7 +44,8 @@ def fit_task(data: Dataset, settings: Settings, share: Share, group: int, divide
         if divided:
             bundle.save(_draws(data, group), {"draws": fit.draws._asdict(), "batches": batches})
         written = np.isin(fit.draws.genes, data.written)
-        return {"genes": fit.draws.genes[written], "factors": fit.gene_factors[written], "trace": fit.trace}
+        genes, factors = fit.draws.genes[written], fit.gene_factors[written]
+        return {"genes": genes, "factors": factors, "trace": fit.trace, "rhat": fit.rhat}
 
     return bundle.checkpoint(data.work / f"bfimpute/{group}.npz", make)
 

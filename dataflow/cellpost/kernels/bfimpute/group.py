@@ -13,8 +13,10 @@ from cellpost.kernels.bfimpute.moments import Moments
 from cellpost.kernels.bfimpute.normals import keyed_normals
 from cellpost.kernels.bfimpute.prior import with_intercept
 from cellpost.kernels.bfimpute.scale import Scale
+from cellpost.kernels.convergence import split_rhat
 
 THINNED = 25  # draws that are kept for a group's further cells
+_WATCHED = 256
 
 
 class Settings(NamedTuple):
@@ -59,6 +61,8 @@ class GroupFit(NamedTuple):
     """The mean factors of `draws.genes`."""
     trace: NDArray[np.float64]
     """Each sweep's root mean squared error; empty if no gene could be modelled."""
+    rhat: float
+    """The split R-hat that 95% of some imputed entries stay below; NaN if there are too few draws."""
 
 
 def fit_group(
@@ -73,7 +77,7 @@ def fit_group(
     seen = ~find_dropouts(values, mixture, scale)
     if not len(genes) or np.ptp(values[seen]) == 0:
         nothing = Draws(genes[:0], np.empty((5, 0)), np.empty(0, bool), [], [], [], [])
-        return GroupFit(_untouched(len(seen), settings), nothing, np.empty((0, rank), np.float32), np.empty(0))
+        return GroupFit(_untouched(len(seen), settings), nothing, np.empty((0, rank), np.float32), np.empty(0), np.nan)
 
     chain = Chain(values, seen, gene_features=gene_features[genes], cell_features=features, rank=rank, rng=rng)
     del values
@@ -81,11 +85,13 @@ def fit_group(
     thinned = np.linspace(sweeps - 1, burn_in, keep).round()
     wanted = np.flatnonzero(np.isin(genes, written))
     moments, gene_sums, trace = Moments(len(seen), len(wanted), rank), np.zeros_like(chain.genes.factors), []
+    (cell, gene), watched = _some_dropouts(seen, rng.spawn(1)[0]), []
     for sweep in range(sweeps):
         trace.append(chain.sweep())
         if sweep >= burn_in:
             moments.add(chain.cells.factors, chain.genes.factors.take(wanted, axis=0), chain.alpha)
             gene_sums += chain.genes.factors
+            watched.append(np.vecdot(chain.cells.factors[cell], chain.genes.factors[gene]))
         if sweep in thinned:
             draws.gene_factors.append(chain.genes.factors)
             draws.weights.append(chain.cells.prior.weights.copy())
@@ -93,7 +99,9 @@ def fit_group(
             draws.alpha.append(chain.alpha)
     del chain
     posterior = _of_dropouts(moments, seen[:, wanted], genes[wanted], settings)
-    return GroupFit(posterior, draws, gene_sums / np.float32(sweeps - burn_in), np.array(trace))
+    # The error's own R-hat would raise false alarms: it wanders slowly by amounts that change no estimate.
+    rhat = float(np.quantile([split_rhat(entry) for entry in np.transpose(watched)], 0.95))
+    return GroupFit(posterior, draws, gene_sums / np.float32(sweeps - burn_in), np.array(trace), rhat)
 
 
 def extend_group(
@@ -125,6 +133,12 @@ def side_information(
     if batch is not None:
         columns.append(batch[:, None] == batches)
     return np.hstack(columns, dtype=np.float32)
+
+
+def _some_dropouts(seen: NDArray[np.bool_], rng: np.random.Generator) -> NDArray[np.int64]:
+    """The cells and genes of a few random entries: dropouts, as far as there are any."""
+    entries = rng.integers(seen.shape, size=(32 * _WATCHED, 2))
+    return entries[np.argsort(seen[*entries.T], kind="stable")[:_WATCHED]].T
 
 
 def _untouched(cells: int, settings: Settings) -> Posterior:
