@@ -101,7 +101,8 @@ def fit_group(
     posterior = _of_dropouts(moments, seen[:, wanted], genes[wanted], settings)
     # The error's own R-hat would raise false alarms: it wanders slowly by amounts that change no estimate.
     rhat = float(np.quantile([split_rhat(entry) for entry in np.transpose(watched)], 0.95))
-    return GroupFit(posterior, draws, gene_sums / np.float32(sweeps - burn_in), np.array(trace), rhat)
+    gene_sums /= sweeps - burn_in
+    return GroupFit(posterior, draws, gene_sums, np.array(trace), rhat)
 
 
 def extend_group(
