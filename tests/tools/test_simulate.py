@@ -48,6 +48,13 @@ def test_without_errors_the_calls_are_the_truth():
     assert (truth.mean(), truth.var()) == pytest.approx((25, 25), rel=0.03)
 
 
+def test_rates_may_be_given_by_bit():
+    only_first = pa.table({"pos": range(16), "p0": [0.0] * 16, "p1": [0.5] + [0.0] * 15})
+    experiment = cellpost.simulate_merfish(cells=3, error_rates=only_first)
+    corrected = {row["feat"] for row in experiment.molecules.to_pylist() if row["dist"]}
+    assert corrected == {gene for gene, word in zip(experiment.genes, experiment.book.words, strict=False) if word[0]}
+
+
 def test_readouts_lie_at_the_flagged_distance_from_their_word():
     experiment = cellpost.simulate_merfish(cells=3, readouts=True)
     word = {row["feat"]: row["codeword"] for row in experiment.codebook.to_pylist()}
@@ -141,9 +148,8 @@ def test_a_real_run_is_never_replaced(tmp_path):
         {"types": 0},
         {"seed": -1},
         {"format": "10x"},
-        {"error_rates": pa.table({"pos": [0], "p0": [0.1], "p1": [0.1]})},
     ],
 )
 def test_bad_settings_are_named(options):
-    with pytest.raises(InputError, match=f"--{next(iter(options)).replace('_', '-')}"):
+    with pytest.raises(InputError, match=f"--{next(iter(options))}"):
         cellpost.simulate_merfish(**options)

@@ -11,13 +11,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from cellpost.api.quantify import _rates
 from cellpost.kernels.merfish.describe import describe
 from cellpost.kernels.merfish.design import assign_words, design_code, most_words
 from cellpost_io.counts import Codebook
 from cellpost_io.designed import check_names, numbered, plain_table
 from cellpost_io.errors import InputError
 from cellpost_io.limits import LIMITS, check_limit
-from cellpost_io.readers import read_codebook, read_error_rates, read_gene_list
+from cellpost_io.readers import read_codebook, read_gene_list
 from cellpost_io.readers.codebook import BLANKS
 from cellpost_io.readers.columns import from_numpy, to_numpy
 from cellpost_io.schemas import annotated
@@ -145,18 +146,9 @@ def codebook(
 
 def assumed_rates(book: Codebook, p0: float | None, p1: float | None, error_rates: Any) -> NDArray[np.float64]:
     """p0 and p1 by bits: as given, or else those reported for the first protocol."""
-    bits = book.words.shape[1]
     if error_rates is None:
-        rates = [reported if rate is None else rate for rate, reported in zip((p0, p1), _REPORTED_RATES, strict=True)]
-        if not all(0 <= rate < 1 for rate in rates):
-            raise InputError(f"--p0 is {rates[0]} and --p1 is {rates[1]}. Give probabilities from 0 to below 1.")
-        return np.outer(rates, np.ones(bits))
-    if p0 is not None or p1 is not None:
-        raise InputError("--error-rates replaces --p0 and --p1. Give one or the other.")
-    by_bit = read_error_rates(error_rates)
-    if by_bit.shape[1] != bits:
-        raise InputError(f"--error-rates has {by_bit.shape[1]} bits and {book.name} has {bits}. Give a row for each.")
-    return by_bit
+        p0, p1 = (reported if rate is None else rate for rate, reported in zip((p0, p1), _REPORTED_RATES, strict=True))
+    return np.asarray(_rates(p0, p1, error_rates, book))
 
 
 def design(

@@ -84,7 +84,7 @@ class Microscope:
 
     def __init__(self, words: NDArray[np.bool_], p0: NDArray[Any] | float, p1: NDArray[Any] | float) -> None:
         sources = np.vstack([words, np.zeros_like(words[:1])])
-        self._bit_keys: NDArray[np.int64] = np.random.default_rng(0).integers(2**63, size=words.shape[1])
+        self._bit_keys = np.asarray(np.random.default_rng(0).integers(2**63, size=words.shape[1]))
         self._source_keys = np.bitwise_xor.reduce(sources * self._bit_keys, axis=1)
         # A flip is the first event of a process with this cumulative hazard, so clean stretches cost one draw.
         self._hazard = -np.log1p(-np.where(sources, p1, p0).astype(float)).cumsum(axis=1)
