@@ -39,19 +39,18 @@ def _validate(model: Denoiser, cells: Cells, data: Dataset, most_genes: int) -> 
     too_few = {"skipped": f"it takes {_LEAST_CELLS} cells and {_LEAST_MOLECULES} held-out molecules."}
     if np.count_nonzero(cells.counts.sum(axis=1)) < _LEAST_CELLS:
         return too_few
-    genes, reads = held_out.common_genes(cells.counts, most_genes), held_out.reads_per_molecule(cells.counts)
-    train, test = held_out.split(cells.counts[:, genes], _HELD_OUT, reads, np.random.default_rng(data.seed))
-    if test.sum() < _LEAST_MOLECULES:
+    split = held_out.split(cells.counts, share=_HELD_OUT, most_genes=most_genes, rng=np.random.default_rng(data.seed))
+    if split.test.sum() < _LEAST_MOLECULES:
         return too_few
-    estimate = model.denoise(replace(cells, counts=train, corrected=None), data, genes)
-    ours, raw = (held_out.gains(values, train, test) for values in (estimate, train.toarray()))
-    gain, error = held_out.per_molecule(ours, test)
-    lead, lead_error = held_out.per_molecule(ours - raw, test)
+    estimate = model.denoise(replace(cells, counts=split.train, corrected=None), data, split.genes)
+    ours, raw = split.gains(estimate), split.gains(split.train.toarray())
+    (gain, error), (lead, lead_error) = split.per_molecule(ours), split.per_molecule(ours - raw)
     return {
         "cells": len(cells),
-        "genes": len(genes),
-        "molecules": round(float(test.sum())),
-        "reads_per_molecule": reads,
+        "genes": len(split.genes),
+        "molecules": round(float(split.test.sum())),
+        "reads_per_molecule": split.reads,
+        "held_out": "entries" if split.whole_entries else "molecules",
         "model": gain,
         "raw": gain - lead,
         "mean_profile": 0.0,

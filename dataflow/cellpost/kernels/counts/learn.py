@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -120,16 +120,21 @@ def learn(
 
     seen = noise.scatter(counts, cells, genes)
     genes.mean[loaded, 0] += np.log(seen.observed[loaded] / seen.expected[loaded])
-    fano = noise.dispersion(counts, seen)
-    midpoint, kept_fano = noise.dropout(counts, cells, genes)
-    if midpoint:
-        typical = seen.squares / seen.expected
-        fano = np.maximum(seen.fano - (noise.before_dropout(typical, midpoint) - typical), kept_fano)
-    reads = noise.amplification(counts, fano if midpoint else seen.fano)
+    reads, midpoint, kept_fano = noise.technical(counts, cells, genes, seen)
+    fano = noise.dispersion(counts, seen) if kept_fano is None else kept_fano
     learned = Learned(
-        *(genes.mean, genes.variance, genes.weight, fano.astype(np.float32), average),
-        *(np.isin(np.arange(len(shares)), core), loaded, prior.cell_precision, _axes(cells, genes.take(core))),
-        *(np.array([layout.covariates, layout.factors, layout.features]), np.array([reads]), np.array([midpoint])),
+        mean=genes.mean,
+        variance=genes.variance,
+        weight=genes.weight,
+        fano=fano.astype(np.float32),
+        average=average,
+        core=np.isin(np.arange(len(shares)), core),
+        loaded=loaded,
+        cell_precision=prior.cell_precision,
+        axes=_axes(cells, genes.take(core)),
+        widths=np.array(astuple(layout)),
+        amplification=np.array([reads]),
+        dropout=np.array([midpoint]),
     )
     return learned, trace
 

@@ -10,8 +10,7 @@ from scipy.special import gammaln
 
 from cellpost.kernels.counts.conditional import Array, Conditional, Side
 
-LEAST_FANO = 1.01
-_EXCESS = 2.0 ** np.arange(-6, 16)  # the grid of Fano factors less 1
+_LEAST_FANO = 1.01
 _REPEATS = 60  # with this many counts other than 0 and 1, a gene's own moments tell its dispersion
 _STRATA = 8
 _BURSTS = 8.0  # the most that transcription adds to the Fano factor of a typical sparse gene
@@ -47,7 +46,7 @@ def scatter(counts: csr_array, cells: Side, genes: Side) -> Scatter:
     unsure = (squares.T * np.column_stack([genes.mean**2 + genes.variance, genes.variance])).sum(axis=1)
     plain, values = squares[cells.mean.shape[1]], counts.data.astype(np.float64)  # every cell's first coefficient is 1
     error = np.bincount(counts.indices, values * (values - 2 * means), width) + plain + unsure
-    return Scatter(counts.sum(axis=0), expected, np.maximum(error / expected, LEAST_FANO), plain, means)
+    return Scatter(counts.sum(axis=0), expected, error / expected, plain, means)
 
 
 def profile_fano(counts: csr_array) -> Array:
@@ -56,7 +55,7 @@ def profile_fano(counts: csr_array) -> Array:
     sizes, values = totals / totals.sum(), counts.data.astype(np.float64)
     error = values * (values - 2 * sizes[row_of(counts)] * observed[counts.indices])
     squares = np.bincount(counts.indices, error, counts.shape[1]) + observed**2 * (sizes @ sizes)
-    return np.asarray(np.maximum(squares / np.maximum(observed, 1e-9), LEAST_FANO))
+    return np.asarray(np.maximum(squares / np.maximum(observed, 1e-9), _LEAST_FANO))
 
 
 def row_of(counts: csr_array) -> Array:
@@ -69,6 +68,7 @@ def likelihood_weight(fano: Array, mean: Array) -> Array:
 
     It is 1 / fano where zeros are rare, and log(fano) / (fano - 1) where they are the rule.
     """
+    fano = np.maximum(fano, _LEAST_FANO)
     sparse = np.log(fano) / (fano - 1)
     return np.asarray(1 / fano + (sparse - 1 / fano) / (1 + mean * sparse), np.float32)
 
@@ -84,38 +84,56 @@ def log_zero(mean: Array, excess: Array | float) -> Array:
     return np.asarray(mean * (-np.log1p(excess) / excess))
 
 
+def technical(counts: csr_array, cells: Side, genes: Side, seen: Scatter) -> tuple[float, float, Array | None]:
+    """The reads for each molecule; the midpoint of dropout or 0; with dropout, the Fano factors of what is left."""
+    midpoint, kept_fano = _dropout(counts, cells, genes)
+    if midpoint:
+        typical = seen.squares / seen.expected
+        fano = np.maximum(seen.fano - (before_dropout(typical, midpoint) - typical), kept_fano)
+        if _amplification(counts, fano) == 1:  # otherwise the gap between no reads and many only mimics dropout
+            return 1.0, midpoint, fano
+    return _amplification(counts, seen.fano), 0.0, None
+
+
 def dispersion(counts: csr_array, seen: Scatter) -> Array:
-    """Each gene's Fano factor. Sparse genes borrow a prior from those of similar expression."""
+    """Each gene's Fano factor, under a prior that it shares with genes of similar expression."""
     width, single = counts.shape[1], counts.data == 1
     sparse = np.bincount(counts.indices[~single], minlength=width) < _REPEATS
+    fano, rich = np.empty(width), ~sparse
+
     used = ~single & sparse[counts.indices]
     gene, values, means = counts.indices[used], counts.data[used], seen.means[used]
-    ones = np.bincount(counts.indices[single], minlength=width)
-    likelihood = np.column_stack(
-        [
-            np.bincount(gene, log_odds(values, means, excess), width)
-            - ones * np.log1p(excess)
-            + log_zero(seen.expected, excess)
-            for excess in _EXCESS[2 * seen.fano.max() > _EXCESS]
-        ]
+    ones, grid = np.bincount(counts.indices[single], minlength=width), _grid(seen.fano[sparse], 1)
+    likelihood = np.column_stack([np.bincount(gene, log_odds(values, means, excess), width) for excess in grid])
+    likelihood = likelihood + log_zero(seen.expected[:, None], grid) - np.outer(ones, np.log1p(grid))
+    fano[sparse] = _shrink(likelihood[sparse], grid, seen.observed[sparse])
+
+    # The moment estimate is about chi-squared, with fewer degrees of freedom where the counts are low.
+    moment, expected, grid = seen.fano[rich, None], seen.expected[rich, None], _grid(seen.fano[rich], 8)
+    freedom = expected**2 / (
+        seen.squares[rich, None] + expected * (3 - 2.5 / np.maximum(moment, 1)) * np.maximum(moment, 1)
     )
-    fano, order = seen.fano.copy(), np.flatnonzero(sparse)[np.argsort(seen.observed[sparse], kind="stable")]
-    for stratum in np.array_split(order, min(_STRATA, len(order) // 100 + 1)):
-        excess = _EXCESS[: likelihood.shape[1]]
-        fano[stratum] = 1 / (_posterior(likelihood[stratum]) @ (1 / (1 + excess)))
+    fano[rich] = _shrink(-freedom / 2 * (np.log1p(grid) + moment / (1 + grid)), grid, seen.observed[rich])
     return fano
 
 
-def _posterior(log_likelihood: Array) -> Array:
-    """Rows' posteriors on a grid, under the prior that they estimate together."""
-    likelihood = np.exp(log_likelihood - log_likelihood.max(axis=1, keepdims=True))
-    prior = np.ones(likelihood.shape[1])
-    for _ in range(20):
-        prior = prior * (1 / (likelihood @ prior) @ likelihood) + 0.1
-    return np.asarray(likelihood * prior / (likelihood @ prior)[:, None])
+def _grid(largest: Array, per_doubling: int) -> Array:
+    """Values of the Fano factor less 1."""
+    return np.exp2(np.arange(-6, np.log2(largest.max(initial=1)) + 1, 1 / per_doubling))
 
 
-def amplification(counts: csr_array, fano: Array) -> float:
+def _shrink(log_likelihood: Array, grid: Array, totals: Array) -> Array:
+    """Posterior Fano factors. Each stratum of genes estimates its own prior on the grid."""
+    likelihoods, fano = np.exp(log_likelihood - log_likelihood.max(axis=1, keepdims=True)), np.empty(len(totals))
+    for stratum in np.array_split(np.argsort(totals, kind="stable"), min(_STRATA, len(totals) // 200 + 1)):
+        likelihood, prior = likelihoods[stratum], np.ones(len(grid))
+        for _ in range(20):
+            prior = prior * (1 / (likelihood @ prior) @ likelihood) + 1 / len(grid)
+        fano[stratum] = (likelihood @ prior) / (likelihood @ (prior / (1 + grid)))
+    return fano
+
+
+def _amplification(counts: csr_array, fano: Array) -> float:
     """Reads for each molecule: the Fano factor of the typical sparse gene, past what bursts can explain."""
     detected = np.bincount(counts.indices, minlength=len(fano))
     sparse = (counts.sum(axis=0) < fano * counts.shape[0]) & (detected > 0)
@@ -130,7 +148,7 @@ def before_dropout(mean: Array, midpoint: float) -> Array:
     return np.asarray(half + np.sqrt(half * half + midpoint * mean))
 
 
-def dropout(counts: csr_array, cells: Side, genes: Side) -> tuple[float, float]:
+def _dropout(counts: csr_array, cells: Side, genes: Side) -> tuple[float, float]:
     """The mean at which half of the entries are lost, or 0 where dispersion explains the zeros as well.
 
     Also returns the typical Fano factor of the entries that are not lost.
@@ -143,23 +161,21 @@ def dropout(counts: csr_array, cells: Side, genes: Side) -> tuple[float, float]:
     values = counts[:, tested].toarray()
     means = np.vstack([block for _, block in Conditional(genes.take(tested), cells.free).means(cells)])
     seen, gene = values > 0, np.nonzero(values)[1]
-    grid = _EXCESS[values.max() >= _EXCESS / 2, None]
+    grid = _grid(values, 1)
 
     def fit(midpoint: float) -> tuple[float, float]:
         whole = before_dropout(means.astype(np.float64), midpoint)
         kept, likelihood = means / whole, []
-        for (excess,) in grid:
+        for excess in grid:
             zero = log_zero(whole, excess)
             counted = log_odds(values[seen], whole[seen], excess) + zero[seen] + np.log(kept[seen])
             zeros = np.log(np.maximum(1 - kept * -np.expm1(zero), 1e-30))
             likelihood.append(np.bincount(gene, counted, len(tested)) + zeros.sum(axis=0, where=~seen))
         return np.max(likelihood, axis=0).sum(), 1 + np.median(grid[np.argmax(likelihood, axis=0)])
 
-    if not len(grid):
-        return 0.0, LEAST_FANO
     fits = {midpoint: fit(midpoint) for midpoint in _MIDPOINTS[values.max() >= _MIDPOINTS]}
     if not fits or max(fits.values())[0] - fit(0)[0] < _DROPOUT_EVIDENCE * len(gene) + len(tested):
-        return 0.0, LEAST_FANO
+        return 0.0, _LEAST_FANO
     for step in (2, 2**0.5, 2**0.25):
         best = max(fits, key=fits.__getitem__)
         fits |= {midpoint: fit(midpoint) for midpoint in (best / step, best * step)}

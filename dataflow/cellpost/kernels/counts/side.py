@@ -75,25 +75,25 @@ def trial(
     verdicts: dict[str, dict[str, float | bool]] = {
         kind: {"used": False, "gain": 0.0, "standard_error": 0.0} for kind in known
     }
-    if not (kinds := [kind for kind, columns in known.items() if columns.shape[1]]):
+    kinds = [kind for kind, columns in known.items() if columns.shape[1]]
+    if not kinds or not counts[:TRIAL_CELLS].nnz:
         return verdicts
-    counts = counts[:TRIAL_CELLS]
-    genes, seed = held_out.common_genes(counts, TRIAL_GENES), rng.integers(2**63)
-    train, test = held_out.split(counts[:, genes], _HELD_OUT, held_out.reads_per_molecule(counts), rng)
-    if not train.nnz or not test.nnz:
+    split = held_out.split(counts[:TRIAL_CELLS], share=_HELD_OUT, most_genes=TRIAL_GENES, rng=rng)
+    train, seed = split.train, rng.integers(2**63)
+    if not train.nnz or not split.test.nnz:
         return verdicts
-    known = {kind: known[kind][genes if kind == GENE_FEATURES else slice(TRIAL_CELLS)] for kind in kinds}
+    known = {kind: known[kind][split.genes if kind == GENE_FEATURES else slice(TRIAL_CELLS)] for kind in kinds}
 
     def gains(kinds: list[str]) -> Array:
         covariates, features = stack(known, kinds, train.shape)
         learned, _ = learn(train, covariates, features, rank=rank, sweeps=0, burn_in=0, rng=np.random.default_rng(seed))
-        return held_out.gains(denoise(train, covariates, learned), train, test)
+        return split.gains(denoise(train, covariates, learned))
 
     used: list[str] = []
     best = gains(used)
     for kind in kinds:
         with_it = gains([*used, kind])
-        gain, error = held_out.per_molecule(with_it - best, test)
+        gain, error = split.per_molecule(with_it - best)
         verdicts[kind] = {
             "used": gain > max(_STANDARD_ERRORS * error, _LEAST_GAIN),
             "gain": gain,
