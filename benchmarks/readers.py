@@ -8,18 +8,15 @@ in a fresh process on one thread, after its imports, and the best of a few runs 
 """
 
 import argparse
-import multiprocessing
-import resource
 import tempfile
-import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from measuring import apart, measure
 from pyarrow import csv, feather
 from scipy import sparse
 
@@ -189,21 +186,6 @@ def ours(path: Path) -> None:
     for piece in source.pieces:
         for _ in piece():
             pass
-
-
-def measure(read: Callable[[Path], None], path: Path) -> tuple[float, float]:
-    """CPU seconds and peak megabytes. The first run pays for imports, so there are at least two."""
-    times: list[float] = []
-    while len(times) < 2 or (len(times) < 6 and sum(times[1:]) < 0.5):
-        start = time.process_time()
-        read(path)
-        times.append(time.process_time() - start)
-    return min(times), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-
-
-def apart(function: Callable, *arguments: object):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 def main() -> None:

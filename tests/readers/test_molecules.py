@@ -1,4 +1,5 @@
 import struct
+from collections import Counter
 
 import numpy as np
 import pyarrow as pa
@@ -65,7 +66,7 @@ def test_many_cells_by_many_genes_need_wide_keys():
     ids = np.random.default_rng(0).permutation(70_000)
     (block,) = open_counts(pa.table({"cell": ids, "gene": ids, "dist": ids % 2})).pieces[0]()
     assert block.cells.equals(block.genes) and block.counts.nnz == block.counts.trace() == 70_000
-    assert (block.corrected.diagonal() == ids % 2).all()
+    assert (block.corrected.diagonal() == np.array(block.cells.to_pylist(), int) % 2).all()
 
 
 def test_long_counts_keep_zeros_and_sum_repeats():
@@ -197,3 +198,11 @@ def test_zhuang_lists(tmp_path):
     assert "original order" in refusal(path, codebook=other) and "--codebook" in refusal(path)
     path.write_bytes(path.read_bytes()[:-1])
     assert "truncated" in refusal(path, codebook=codebook())
+
+
+@pytest.mark.parametrize("name", [int, str, "{:039}".format, "é{}".format, "{:060}".format])
+def test_shuffled_molecules_of_very_many_cells(tmp_path, name):
+    cell = np.random.default_rng(0).integers(300_000, size=80_000).tolist()
+    pq.write_table(pa.table({"cell": list(map(name, cell)), "gene": ["g"] * len(cell)}), tmp_path / "a.parquet")
+    (block,) = open_counts(tmp_path / "a.parquet").pieces[0]()
+    assert dict(zip(block.cells.to_pylist(), block.counts.data, strict=True)) == Counter(map(str, map(name, cell)))

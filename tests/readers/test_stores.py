@@ -72,6 +72,7 @@ def test_raw_has_its_own_genes_and_layers_are_chosen_by_name(tmp_path):
     for source in stored_forms(data, tmp_path):
         assert_example(load(source, layer="raw"))
         assert load(source, layer="counts").counts == entries(COUNTS[:, :2])
+        assert "Leave out --rows" in refusal(source, rows="genes")
         assert "negative" in refusal(source) and "'X', 'raw', 'counts'" in refusal(source, layer="other")
 
 
@@ -145,6 +146,8 @@ def convert(folder, *, finish=True):
 
 
 def test_a_converted_data_set_reads_back_whole(tmp_path):
+    write(tmp_path / "_cellpost-1/index.arrow", "begun")
+    assert "unfinished" in refusal(tmp_path)
     assert "unfinished" in refusal(convert(tmp_path, finish=False))
     assert_example(loaded := load(convert(tmp_path)))
     assert loaded.corrected == entries(COUNTS // 2) and loaded.readouts == {("nan", "01"): 8}

@@ -67,6 +67,8 @@ def _stored_pieces(place: Location, element: Any, cells: pa.Array, genes: pa.Arr
 
 
 def _choose(name: str, present: Sequence[str], options: ReadOptions) -> tuple[str, list[str]]:
+    if options.get("rows") == "genes":
+        raise InputError(f"{name} has cells in rows, as all AnnData does. Leave out --rows, or transpose it first.")
     asked = options.get("layer")
     layer = asked if asked in present else {None: "X", "raw.X": "raw", "raw/X": "raw"}.get(asked, str(asked))
     if not present:

@@ -83,17 +83,25 @@ class ParquetTable(ArrowTable):
             if self.types[column].num_fields:
                 raise InputError(f"{self.file}: column {self.columns[column]!r} is nested. Give plain columns.")
         with reading(self.file), seekable(self.file) as stored:
-            reader = pq.ParquetReader()
-            reader.open(
-                stored,
-                metadata=self._metadata,
-                read_dictionary=[self._leaves[column] for column in coded],
-                pre_buffer=not self.file.is_local,
-                page_checksum_verification=True,
-            )
-            leaves = [self._leaves[column] for column in wanted]
+            leaves, readers = [self._leaves[column] for column in wanted], {}
             for group in range(*span or (self._metadata.num_row_groups,)):
-                yield from reader.iter_batches(rows, [group], leaves, use_threads=False)
+                as_codes = tuple(self._leaves[column] for column in coded if self._stores_codes(group, column))
+                if as_codes not in readers:
+                    readers[as_codes] = pq.ParquetReader()
+                    readers[as_codes].open(
+                        stored,
+                        metadata=self._metadata,
+                        read_dictionary=as_codes,
+                        buffer_size=1 << 20 if coded else 0,  # a row group of molecules may be of any size
+                        pre_buffer=not self.file.is_local,
+                        page_checksum_verification=True,
+                    )
+                yield from readers[as_codes].iter_batches(rows, [group], leaves, use_threads=False)
+
+    def _stores_codes(self, group: int, column: int) -> bool:
+        """A writer whose dictionary overflows goes on in plain strings, which show in the size."""
+        chunk = self._metadata.row_group(group).column(self._leaves[column])
+        return bool(chunk.total_uncompressed_size < 8 * chunk.num_values)
 
 
 class IpcTable(ArrowTable):
@@ -137,8 +145,11 @@ def _leaf_count(kind: pa.DataType) -> int:
 
 def _gathered(batches: Iterable[pa.RecordBatch], least: int) -> Iterator[pa.Table]:
     """Join small batches, since each costs a fixed amount further on."""
-    waiting, rows = [], 0
+    waiting, rows = list[pa.RecordBatch](), 0
     for batch in batches:
+        if rows and batch.schema != waiting[0].schema:
+            yield pa.Table.from_batches(waiting)
+            waiting, rows = [], 0
         waiting.append(batch)
         rows += len(batch)
         if rows > least:

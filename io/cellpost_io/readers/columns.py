@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,8 @@ _NAN = pa.Array.from_buffers(pa.float64(), 1, [None, pa.py_buffer(np.array([np.n
 
 
 def strings(values: Iterable[str]) -> pa.Array:
-    encoded = [value.encode() for value in values]
-    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    encoded = list(map(str.encode, values))
+    offsets = np.fromiter(accumulate(map(len, encoded), initial=0), np.int32, len(encoded) + 1)
     return pa.StringArray.from_buffers(len(encoded), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded)))
 
 
@@ -81,7 +82,7 @@ def refuse_rounded(cells: pa.Array, source: object) -> None:
 def encode(column: pa.Array | pa.ChunkedArray, source: object, name: str) -> tuple[NDArray[np.int32], pa.Array]:
     """A column of ids as codes and the distinct strings that they stand for. A missing id becomes an empty one."""
     if not pa.types.is_dictionary(column.type):
-        column = column.dictionary_encode()
+        column = _encode_by_sorting(column) or column.dictionary_encode()
     elif column.type.index_type != pa.int32():
         column = column.cast(pa.dictionary(pa.int32(), column.type.value_type))
     column = whole(column)
@@ -93,6 +94,41 @@ def encode(column: pa.Array | pa.ChunkedArray, source: object, name: str) -> tup
         return to_numpy(codes), names
     distinct = names.fill_null(strings([""])[0]).dictionary_encode()
     return to_numpy(distinct.indices.take(codes)), distinct.dictionary
+
+
+def _encode_by_sorting(column: pa.Array | pa.ChunkedArray) -> pa.DictionaryArray | None:
+    """Encode ids that seldom repeat, on which Arrow's hash table misses the cache at every row. None for others."""
+    if len(column) < 1 << 16 or column.null_count or len(column[: 1 << 16].unique()) < 45_000:
+        return None
+    column = whole(column)
+    if pa.types.is_integer(column.type):
+        words = to_numpy(column).astype(np.uint64)[:, None]
+    elif (
+        column.type in (pa.string(), pa.large_string()) and (longest := pc.max(pc.binary_length(column)).as_py()) <= 40
+    ):
+        width = -(-longest // 8)
+        words = np.frombuffer(pc.ascii_rpad(column, 8 * width).buffers()[2], np.uint64, len(column) * width).reshape(
+            -1, width
+        )
+    else:
+        return None
+    # Sort on a hash in the high bits, with the row's number in the low ones.
+    key: NDArray[Any] = np.zeros(len(column), np.uint64)
+    shift = len(column).bit_length()
+    for word in words.T:
+        key ^= word
+        key ^= key >> 32
+        key *= 0x9E3779B97F4A7C15
+    key = key >> shift << shift | np.arange(len(column), dtype=np.uint64)
+    key.sort()
+    order = (key & (1 << shift) - 1).view(np.int64)
+    key >>= shift
+    new = np.concatenate([[True], key[1:] != key[:-1]])
+    if any(((word[1:] != word[:-1]) > new[1:]).any() for word in words.take(order, axis=0).T):
+        return None  # two ids share a hash
+    codes = np.empty(len(column), np.int32)
+    codes[order] = np.cumsum(new, dtype=np.int32) - 1
+    return pa.DictionaryArray.from_arrays(from_numpy(codes), column.take(from_numpy(order[new])), safe=False)
 
 
 def among(names: pa.Array, wanted: Iterable[str]) -> NDArray[np.bool_]:

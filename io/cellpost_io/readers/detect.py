@@ -104,6 +104,8 @@ def _open_folder(folder: Location, codebook: Codebook | None, options: ReadOptio
         return open_lists(folder, lists, codebook)
     if parts := {file: files[file] for file, name in plain.items() if name.endswith(_PARTS)}:
         return _open_parts(folder, parts, codebook, options)
+    if not files and any("/_cellpost-" in file.address for file in folder.files(recursive=True)):
+        raise InputError(f"{folder} is the output of an unfinished run. Run its command again to finish it.")
     held = f"holds {some([file.name for file in files])}" if files else "is empty"
     raise InputError(
         f"{folder} {held}. Name one file, or a folder of Parquet parts, from 10x, from a MERSCOPE or from MERlin."

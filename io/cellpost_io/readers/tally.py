@@ -111,7 +111,7 @@ def _by_sorting(calls: Calls, cell: NDArray[Any], shape: tuple[int, int]) -> tup
     np.not_equal(key[1:], key[:-1], out=change[1:-1])
     starts = np.flatnonzero(change)
     key = key.take(starts[:-1])
-    indptr = np.searchsorted(key, np.arange(shape[0] + 1, dtype=key.dtype) << shift).astype(np.int32)
+    indptr = np.cumsum(np.bincount((key >> shift).astype(np.intp) + 1, minlength=shape[0] + 1), dtype=np.int32)
     key &= (1 << shift) - 1
     counts = csr_array((np.diff(starts.astype(np.int32)).astype(np.float32), key.astype(np.int32), indptr), shape)
     return counts, None if flags is None else np.diff(

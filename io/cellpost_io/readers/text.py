@@ -22,6 +22,7 @@ MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None")
 DECIMAL_COMMA = r"^-?(\d+,(\d{1,2}|\d{4,})|(0|\d{4,}),\d+)([eE].*)?$"
 """A number whose comma cannot be a thousands mark."""
 _THOUSANDS = re.compile(rb"-?[1-9]\d{0,2}\.\d{3}")
+_SIMPLE = re.compile(rb'[^\s"#][^\s"]*|"[^"]+"')  # a field that needs no parser
 _PLAIN = "Write plain numbers, with a decimal point and no thousands mark."
 
 
@@ -44,15 +45,17 @@ class TextTable:
     def all_values(self, columns: Sequence[int]) -> list[list[str]]:
         """These fields of every row. Where they come first, cutting lines short is far quicker than parsing them."""
         positions, separator = [self.layout.positions[column] for column in columns], self.layout.separator
-        needed, rows = max(positions) + 1, []
+        needed, mark, rows = max(positions) + 1, separator.encode(), []
         with reading(self.file, csv.Error):
             for _, chunk in self._chunks(None):
                 for line in chunk.to_pybytes().splitlines():
-                    row = split(line[: 48 * needed].decode(errors="ignore"), separator)
-                    if len(row) <= needed or not row[0] or row[0].startswith("#"):
-                        row = split(line.decode(), separator)
-                        if not any(row) or (len(row) != self.layout.width and is_remark(line.decode())):
-                            continue
+                    row = line.split(mark, needed)[:needed]
+                    if len(row) == needed and all(map(_SIMPLE.fullmatch, row)):
+                        rows.append([field.strip(b'"').decode().strip() for field in row])
+                        continue
+                    row = split(line.decode(), separator)
+                    if not any(row) or (len(row) != self.layout.width and is_remark(line.decode())):
+                        continue
                     rows.append(row[:needed] + [""] * (needed - len(row)))
         return [[row[position] for row in rows] for position in positions]
 
