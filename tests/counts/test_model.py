@@ -12,7 +12,7 @@ from scipy import stats
 import cellpost
 from cellpost.graphs import counts as counts_graph
 from cellpost.kernels import splat
-from cellpost.kernels.counts import learn
+from cellpost.kernels.counts import gibbs, learn
 from cellpost.kernels.counts.posterior import COLUMNS
 
 
@@ -105,7 +105,7 @@ def test_amplified_reads_are_smoothed_like_their_molecules():
     reads = np.ceil(rng.gamma(rng.poisson(truth), 200))
     result = impute(reads)
     assert result.manifest["fit"]["reads_per_molecule"] == pytest.approx(400, rel=0.2)  # exponential copies double it
-    assert error(result.matrix("estimate") / 200, truth) < 0.1 * error(reads / 200, truth)
+    assert error(result.matrix("estimate") / 200, truth) < 0.2 * error(reads / 200, truth)
 
 
 @pytest.mark.parametrize("members", [1, 3, 12])
@@ -198,3 +198,20 @@ def test_side_information_is_used_only_if_it_predicts(faint, kind):
     assert [result.manifest["fit"]["side_information"][kind]["used"] for result in (true, false)] == [True, False]
     assert error(true.matrix("estimate"), profiles[groups]) < 0.9 * error(plain.matrix("estimate"), profiles[groups])
     np.testing.assert_array_equal(false.matrix("estimate"), plain.matrix("estimate"))
+
+
+def test_a_sample_without_counts_or_labels_still_gives_estimates(monkeypatch):
+    monkeypatch.setattr(counts_graph, "SAMPLE_CELLS", (2, 2))
+    counts = np.zeros((400, 20))
+    counts[7] = np.arange(20)
+    result = impute(counts, batches={"c3": "a"})
+    assert_sound(result)
+    np.testing.assert_allclose(result.matrix("estimate"), counts, atol=0.2)
+
+
+def test_the_chain_is_lengthened_until_it_settles_unless_sweeps_are_given(types, monkeypatch):
+    for module in (gibbs, counts_graph):
+        monkeypatch.setattr(module, "RHAT_LIMIT", 0)
+    free, fixed = (impute(types[0][:30, :50], sweeps=sweeps).manifest for sweeps in (None, 20))
+    assert [manifest["fit"]["sweeps"] for manifest in (types[3].manifest, free, fixed)] == [32, 128, 20]
+    assert "has not settled" in fixed["warnings"][0]

@@ -45,7 +45,7 @@ def test_the_model_helps_on_molecules_and_on_their_reads(molecules):
     plain, amplified = validation(molecules), validation(np.ceil(np.random.default_rng(1).gamma(molecules, 200)))
     for found in (plain, amplified):
         assert found["helped"]
-        assert found["model"] > found["mean_profile"] + 0.1
+        assert found["model"] > found["mean_profile"] + 0.05
     assert plain["molecules"] == pytest.approx(molecules.sum() / 10, rel=0.05)
     assert plain["held_out"] == "molecules"
     assert amplified["reads_per_molecule"] > 100

@@ -17,6 +17,7 @@ from cellpost.graphs.dataset import Dataset
 from cellpost.graphs.model import Cells, Columns, Estimates, Fit
 from cellpost.kernels.convergence import RHAT_LIMIT
 from cellpost.kernels.counts import side
+from cellpost.kernels.counts.gibbs import Schedule
 from cellpost.kernels.counts.learn import CORE_GENES, Learned, learn
 from cellpost.kernels.counts.posterior import Posterior, denoise
 
@@ -24,7 +25,7 @@ SAMPLE_CELLS = 5000, 20_000
 """The sample is a fifth of the cells, within these bounds."""
 _SAMPLE_COUNTS = 2**24  # and it holds about this many counts above zero at most
 _PER_LABEL = 100
-_BURN_IN, _KEPT = 10, 30
+_BURN_IN, _KEPT = 8, (24, 120)
 _ENCODER = "encoder of "
 
 
@@ -75,14 +76,16 @@ class CountsModel:
         """
         covariates, features = side.stack({}, [], cells.counts.shape)
         rng = np.random.default_rng(data.seed)
-        learned, _ = learn(cells.counts, covariates, features, rank=self.rank, **self.schedule, rng=rng)
+        learned, _ = learn(cells.counts, covariates, features, rank=self.rank, schedule=self.schedule, rng=rng)
         return denoise(cells.counts, covariates, learned)
 
     @property
-    def schedule(self) -> dict[str, Any]:
-        """`sweeps` and `burn_in`, with defaults filled in."""
-        burn_in = self.burn_in if self.burn_in is not None else self.sweeps // 4 if self.sweeps else _BURN_IN
-        return {"sweeps": self.sweeps or burn_in + _KEPT, "burn_in": burn_in}
+    def schedule(self) -> Schedule:
+        """Exactly the sweeps asked for, or else as many as it takes to settle."""
+        burn_in = _BURN_IN if self.burn_in is None else self.burn_in
+        if self.sweeps:
+            return Schedule(self.sweeps // 4 if self.burn_in is None else burn_in, self.sweeps, self.sweeps)
+        return Schedule(burn_in, burn_in + _KEPT[0], burn_in + _KEPT[1])
 
 
 def _sample_size(data: Dataset) -> int:
@@ -113,10 +116,18 @@ def _fit(model: CountsModel, cells: Cells, data: Dataset) -> Fit:
     used = [kind for kind, verdict in verdicts.items() if verdict["used"]]
     covariates, features = side.stack(known, used, cells.counts.shape)
     learned, trace = learn(
-        cells.counts, covariates, features, rank=model.rank, **model.schedule, rng=rng, gene_totals=data.gene_totals
+        cells.counts,
+        covariates,
+        features,
+        rank=model.rank,
+        schedule=model.schedule,
+        rng=rng,
+        gene_totals=data.gene_totals,
     )
-    rhat = trace.rhat(model.schedule["burn_in"])
-    summary = model.schedule | {
+    rhat = trace.rhat
+    summary = {
+        "sweeps": len(trace.likelihood),
+        "burn_in": model.schedule.burn_in,
         "factors": learned.layout.factors,
         "reads_per_molecule": float(learned.amplification[0]),
         "dropout_midpoint": float(learned.dropout[0]),

@@ -61,8 +61,8 @@ def split(counts: csr_array, *, share: float, most_genes: int, rng: np.random.Ge
 
 def _technical_noise(counts: csr_array) -> tuple[float, bool]:
     """Reads for each molecule and whether there is dropout, judged round the mean profile so as to favour no model."""
-    layout, totals = Layout(0, 0, 0), counts.sum(axis=0)
-    cells = layout.cells(*np.empty((2, counts.shape[0], 0)), counts.sum(axis=1))
+    layout, totals, none = Layout(0, 0, 0), counts.sum(axis=0), np.empty((counts.shape[0], 0))
+    cells = layout.cells(none, none, counts.sum(axis=1))
     genes = layout.genes(totals / totals.sum() + 1e-12, np.empty((len(totals), 0)))
     reads, midpoint, _ = noise.technical(counts, cells, genes, noise.scatter(counts, cells, genes))
     return reads, midpoint > 0

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.sparse import csr_array
 
-from cellpost.kernels.convergence import split_rhat
+from cellpost.kernels.convergence import RHAT_LIMIT, split_rhat
 from cellpost.kernels.counts.conditional import Array, Conditional, Side, exact
 from cellpost.kernels.counts.prior import Prior
 
 _ACCEPTANCE = 0.6
 _WATCHED = 100
+_EXTENSION = 16
 
 
 class Chain:
@@ -63,38 +64,48 @@ class Chain:
 
 
 @dataclass(frozen=True)
+class Schedule:
+    """The length of the chain, burn-in included. It goes on toward `most` while it has not settled."""
+
+    burn_in: int
+    least: int
+    most: int
+
+
+@dataclass(frozen=True)
 class Trace:
-    """The sampler's path, with a row for each sweep."""
+    """The sampler's path."""
 
     likelihood: Array
-    """The log-likelihood for each count above zero, up to a constant."""
-    entries: Array
-    """The log means of some random entries. Factors can drift together without changing these."""
-
-    def rhat(self, burn_in: int) -> float:
-        """The median split R-hat of the entries; NaN with too few sweeps."""
-        return float(np.median([split_rhat(entry) for entry in self.entries[burn_in:].T]))
+    """Of each sweep: its logarithm for each count above zero, up to a constant."""
+    rhat: float
+    """The median over the log means of random entries, which factors that drift together do not change."""
 
 
-NO_TRACE = Trace(np.empty(0), np.empty((0, 1)))
+NO_TRACE = Trace(np.empty(0), np.nan)
 
 
 def sample(
-    counts: csr_array, cells: Side, genes: Side, prior: Prior, *, sweeps: int, burn_in: int, rng: np.random.Generator
+    counts: csr_array, cells: Side, genes: Side, prior: Prior, *, schedule: Schedule, rng: np.random.Generator
 ) -> tuple[Side, Side, Prior, Trace]:
     """Posterior means of both sides, the last prior, and the trace."""
     on_cells, on_genes = Conditional(cells, genes.free), Conditional(genes, cells.free)
     gene_chain = Chain(genes, on_cells.curvature(genes, on_cells.observed(counts.T), prior.gene_precision)[1])
     cell_chain = Chain(cells, on_genes.curvature(cells, on_genes.observed(counts), prior.cell_precision)[1])
-    known, trace = slice(0, cells.free.start), np.empty(sweeps)
+    cell_draw, gene_draw, known = cell_chain.state, gene_chain.state, slice(0, cells.free.start)
     left_out = (counts.T @ cells.mean[:, known].astype(np.float64)) * genes.weight[:, None]  # by a cell's density
-    (row, column), entries = (rng.integers(size, size=_WATCHED) for size in counts.shape), np.empty((sweeps, _WATCHED))
-    for sweep in range(sweeps):
-        keep = sweep >= burn_in
-        gene_chain.move(cell_chain.state, counts.T, prior.gene_precision, rng, keep)
-        trace[sweep] = cell_chain.move(gene_chain.state, counts, prior.cell_precision, rng, keep)
-        trace[sweep] += np.sum(left_out * gene_chain.state.mean[:, known])
-        entries[sweep] = np.sum(cell_chain.state.mean[row] * gene_chain.state.mean[column], axis=1)
-        prior = prior.given(cell_chain.state, gene_chain.state, rng)
+    row, column = (rng.integers(size, size=_WATCHED) for size in counts.shape)
+    likelihood, watched, rhat = [], [], np.nan
+    for sweep in range(1, schedule.most + 1):
+        keep = sweep > schedule.burn_in
+        gene_chain.move(cell_draw, counts.T, prior.gene_precision, rng, keep)
+        of_cells = cell_chain.move(gene_draw, counts, prior.cell_precision, rng, keep)
+        prior = prior.given(cell_draw, gene_draw, rng)
+        likelihood.append((of_cells + np.sum(left_out * gene_draw.mean[:, known])) / counts.nnz)
+        watched.append(np.sum(cell_draw.mean[row] * gene_draw.mean[column], axis=1))
+        if sweep >= schedule.least and (sweep - schedule.least) % _EXTENSION == 0 or sweep == schedule.most:
+            rhat = float(np.median([split_rhat(entry) for entry in np.transpose(watched)[:, schedule.burn_in :]]))
+            if rhat <= RHAT_LIMIT:
+                break
     cells, genes = replace(cells, mean=cell_chain.mean()), replace(genes, mean=gene_chain.mean())
-    return cells, genes, prior, Trace(trace / counts.nnz, entries)
+    return cells, genes, prior, Trace(np.array(likelihood), rhat)

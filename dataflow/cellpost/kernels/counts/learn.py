@@ -65,8 +65,7 @@ def learn(
     features: Array,
     *,
     rank: int,
-    sweeps: int,
-    burn_in: int,
+    schedule: gibbs.Schedule | None,
     rng: np.random.Generator,
     gene_totals: Array | None = None,
 ) -> tuple[Learned, gibbs.Trace]:
@@ -80,12 +79,14 @@ def learn(
         Known columns of the cells and of the genes; there may be none.
     rank
         The most factors to use.
-    sweeps, burn_in
-        With no sweeps, the variational fit that starts the sampler is used as it is.
+    schedule
+        Without one, the variational fit that starts the sampler is used as it is.
     gene_totals
         Of all cells, if these are a sample. They set the level of genes that the sample hardly shows.
     """
     gene_totals = counts.sum(axis=0, dtype=np.float64) if gene_totals is None else gene_totals
+    if not counts.nnz:  # a sample of empty droplets: the pooled cells stand in for it
+        counts, covariates = csr_array(gene_totals[None], dtype=np.float32), covariates[:1]
     totals = counts.sum(axis=1)
     filled = np.flatnonzero(totals)
     counts, covariates, totals = counts[filled], covariates[filled], totals[filled]
@@ -110,10 +111,8 @@ def learn(
 
     if len(core):
         cells, sampled, prior = _warm_up(central, cells, genes.take(core), prior)
-        if sweeps:
-            cells, sampled, prior, trace = gibbs.sample(
-                central, cells, sampled, prior, sweeps=sweeps, burn_in=burn_in, rng=rng
-            )
+        if schedule:
+            cells, sampled, prior, trace = gibbs.sample(central, cells, sampled, prior, schedule=schedule, rng=rng)
         genes.put(core, sampled)
     if len(rest := np.setdiff1d(np.flatnonzero(loaded), core)):
         genes.put(rest, _fit_genes(counts[:, rest], cells, genes.take(rest), prior))

@@ -119,7 +119,7 @@ def dispersion(counts: csr_array, seen: Scatter) -> Array:
 
 def _grid(largest: Array, per_doubling: int) -> Array:
     """Values of the Fano factor less 1."""
-    return np.exp2(np.arange(-6, np.log2(largest.max(initial=1)) + 1, 1 / per_doubling))
+    return np.asarray(np.exp2(np.arange(-6, np.log2(largest.max(initial=1)) + 1, 1 / per_doubling)))
 
 
 def _shrink(log_likelihood: Array, grid: Array, totals: Array) -> Array:

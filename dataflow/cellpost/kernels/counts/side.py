@@ -86,7 +86,7 @@ def trial(
 
     def gains(kinds: list[str]) -> Array:
         covariates, features = stack(known, kinds, train.shape)
-        learned, _ = learn(train, covariates, features, rank=rank, sweeps=0, burn_in=0, rng=np.random.default_rng(seed))
+        learned, _ = learn(train, covariates, features, rank=rank, schedule=None, rng=np.random.default_rng(seed))
         return split.gains(denoise(train, covariates, learned))
 
     used: list[str] = []
