@@ -136,7 +136,13 @@ def main():
     args = parser.parse_args()
     for name in args.only:
         rows = pd.DataFrame(tables[name](args.data, args.seed))
-        print(tables[name].__doc__, rows.to_string(index=False, na_rep="", float_format="{:.2f}".format), "", sep="\n", flush=True)
+        print(
+            tables[name].__doc__,
+            rows.to_string(index=False, na_rep="", float_format="{:.2f}".format),
+            "",
+            sep="\n",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ from cellpost_io.counts import Codebook
 
 _SAMPLE_ENTRIES = 2**22
 _BLOCK_ENTRIES = 2**18  # a block's arrays stay in the cache
-_ENTRY_BYTES, _PAIR_BYTES = 64, 64
+_ENTRY_BYTES, _PAIR_BYTES, _BIT_BYTES = 64, 64, 200
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class PublishedModel:
     rates: Array | None
 
     def memory(self, data: Dataset) -> int:
-        return _memory(data, data.partition_cells)
+        return _memory(self.codebook, data, data.partition_cells)
 
     def fit(self, data: Dataset) -> Delayed:
         fit: Delayed = delayed(fit_run)(data.node, shared(self.codebook), shared(self.rates))[1]
@@ -67,7 +67,7 @@ class CalibratedModel:
     prior: pa.Table | None = None
 
     def memory(self, data: Dataset) -> int:
-        return _memory(data, max(data.partition_cells, _sample_size(data)))
+        return _memory(self.codebook, data, max(data.partition_cells, _sample_size(data)))
 
     def fit(self, data: Dataset) -> Delayed:
         rates = delayed(fit_run)(data.node, shared(self.codebook), shared(self.rates))
@@ -144,9 +144,10 @@ def _sample_size(data: Dataset) -> int:
     return min(max(_SAMPLE_ENTRIES // len(data.genes), 256), 2**14)
 
 
-def _memory(data: Dataset, cells: int) -> int:
+def _memory(codebook: Codebook, data: Dataset, cells: int) -> int:
     words = len(data.genes)
-    return min(cells, data.cells) * words * _ENTRY_BYTES + min(words**2, MOST_PAIRS) * _PAIR_BYTES
+    channel = min(words**2, MOST_PAIRS) * _PAIR_BYTES + codebook.words.size * _BIT_BYTES
+    return channel + min(cells, data.cells) * words * _ENTRY_BYTES
 
 
 def _labels(cells: Cells) -> Array:

@@ -105,8 +105,8 @@ def own_calls(
 
     # Many calls: pool the kinds, and keep a window round each part's mode.
     stray = max(stray, 1e-30)
-    first, size, log_mass = _window(calls, stray, shape, ratio, work, 0)
-    flat_first, flat_size, flat_log_mass = _window(calls, stray, 1.0, 1.0, work, 1)
+    first, size, log_mass = _window(calls, stray, shape, ratio, work[0])
+    flat_first, flat_size, flat_log_mass = _window(calls, stray, 1.0, 1.0, work[1])
     flat = 1 / (1 + math.exp(log_mass + log_none - flat_log_mass - math.log(flat))) if flat > 0 else 0.0
     for i in range(size):
         work[0, i] *= 1 - flat
@@ -116,10 +116,10 @@ def own_calls(
 
 
 @jit
-def _window(calls: int, stray: float, shape: float, ratio: float, work: Array, row: int) -> tuple[int, int, float]:
+def _window(calls: int, stray: float, shape: float, ratio: float, weights: Array) -> tuple[int, int, float]:
     """Normalised weights of Gamma(shape + j) / j! ratio^j stray^(calls - j) / (calls - j)!, and their log sum."""
     if ratio == 0:
-        work[row, 0] = 1.0
+        weights[0] = 1.0
         return 0, 1, calls * math.log(stray) - math.lgamma(calls + 1.0)
     # Successive weights are equal where (shape + j) (calls - j) ratio = (j + 1) stray.
     half = (calls - shape - stray / ratio) / 2
@@ -133,26 +133,26 @@ def _window(calls: int, stray: float, shape: float, ratio: float, work: Array, r
     log_first += (calls - first) * math.log(stray) - math.lgamma(calls - first + 1.0)
     size, weight, total = 0, 1.0, 0.0
     for j in range(first, min(calls + 1, first + _ROOM)):
-        work[row, size] = weight
+        weights[size] = weight
         size += 1
         total += weight
         weight *= (shape + j) * (calls - j) * ratio / ((j + 1) * stray)
         if j >= mode and weight < _TAIL * _TAIL * total:
             break
     for i in range(size):
-        work[row, i] /= total
+        weights[i] /= total
     return first, size, log_first + math.log(total)
 
 
 @jit
-def _extent(work: Array, row: int, first: int, size: int, shape: float, lost: float) -> tuple[int, int]:
+def _extent(weights: Array, first: int, size: int, shape: float, lost: float) -> tuple[int, int]:
     """Bounds on the values that `_add_part` reaches."""
     low, high = 0, size - 1
-    while low < size and work[row, low] < _TAIL:
+    while low < size and weights[low] < _TAIL:
         low += 1
     if low == size:
         return 2**62, 0
-    while work[row, high] < _TAIL:
+    while weights[high] < _TAIL:
         high -= 1
     most = (shape + first + high) * lost
     high += first + int((most + 7 * math.sqrt(most) + 25) / (1 - lost))
@@ -166,21 +166,21 @@ def _fewest_missed(successes: float, lost: float) -> int:
 
 
 @jit
-def _add_part(pmf: Array, origin: int, work: Array, row: int, first: int, size: int, shape: float, lost: float) -> int:
+def _add_part(pmf: Array, origin: int, weights: Array, first: int, size: int, shape: float, lost: float) -> int:
     """Add j + NegativeBinomial(shape + j, 1 - lost) for each weighted j to `pmf`, which starts at `origin`.
 
     Returns the length of `pmf` that was touched.
     """
     # Where the weights and each term are both wide and smooth, every few j do as well as all.
     stride = 1
-    if size > FEW and max(work[row, 0], work[row, size - 1]) < _TAIL:
+    if size > FEW and max(weights[0], weights[size - 1]) < _TAIL:
         stride = max(int(min(size / 40, math.sqrt((shape + first) * lost) / 2)), 1)
     none, used = -1.0, 0  # the chance that no molecule was missed, carried from one j to the next
     for i in range(0, size, stride):
         none *= 1 - lost
-        if work[row, i] < _TAIL:
+        if weights[i] < _TAIL:
             continue
-        successes, term = shape + first + i, work[row, i] * stride
+        successes, term = shape + first + i, weights[i] * stride
         missed = _fewest_missed(successes, lost)
         if missed:
             log_ways = math.lgamma(successes + missed) - math.lgamma(successes) - math.lgamma(missed + 1.0)
@@ -206,6 +206,7 @@ def _evaluate(entries: Entries, whole: bool) -> tuple[Array, Array, Array, Array
     summary = np.empty((5, cells, genes), np.float32)
     firsts, offsets = np.zeros(cells * genes * whole, np.int64), np.zeros(cells * genes * whole + 1, np.int64)
     work, pmf, kept = np.empty(WORKSPACE), np.zeros(1024), np.empty(1024)
+    on_gamma, on_floor = work[0], work[1]
     calls, corrected, stray, stray_corrected, means, dispersions, floors, own = entries
     for cell in range(cells):
         for gene in range(genes):
@@ -220,13 +221,13 @@ def _evaluate(entries: Entries, whole: bool) -> tuple[Array, Array, Array, Array
                     a, own[1, gene], mean, dispersion, np.float64(floors[at]), work,
                 )  # fmt: skip
             lost = (1 - a) * mean * dispersion / (1 + mean * dispersion)
-            low, high = _extent(work, 0, first, size, 1 / dispersion, lost)
-            flat_low, flat_high = _extent(work, 1, flat_first, flat_size, 1.0, 1 - a)
+            low, high = _extent(on_gamma, first, size, 1 / dispersion, lost)
+            flat_low, flat_high = _extent(on_floor, flat_first, flat_size, 1.0, 1 - a)
             origin = min(low, flat_low)
             if max(high, flat_high) - origin > len(pmf):
                 pmf = np.zeros(2 * (max(high, flat_high) - origin))
-            used = _add_part(pmf, origin, work, 0, first, size, 1 / dispersion, lost)
-            used = max(used, _add_part(pmf, origin, work, 1, flat_first, flat_size, 1.0, 1 - a))
+            used = _add_part(pmf, origin, on_gamma, first, size, 1 / dispersion, lost)
+            used = max(used, _add_part(pmf, origin, on_floor, flat_first, flat_size, 1.0, 1 - a))
 
             total = moment = square = top = 0.0
             mode = lower = upper = 0
