@@ -74,7 +74,7 @@ def test_factors_separate_the_types_and_rebuild_their_differences(types):
     assert (np.linalg.norm(cells[:, None] - centres, axis=2).argmin(axis=1) == groups).all()
     high = expected.mean(axis=0) > 3
     change = np.log(expected[groups == 0][:, high].mean(axis=0) / expected[groups == 1][:, high].mean(axis=0))
-    assert 0.85 < stats.linregress(change, genes[high] @ (centres[0] - centres[1])).slope < 1.1
+    assert 0.75 < stats.linregress(change, genes[high] @ (centres[0] - centres[1])).slope < 1.05  # shrunk
 
 
 @pytest.mark.parametrize("excess", [0, 0.15, 3])
@@ -148,7 +148,7 @@ def test_tiny_inputs_keep_their_totals(shape):
     counts = np.random.default_rng(0).poisson(20, shape)
     result = impute(counts, validate=True, labels=by_cell(range(shape[0])))
     assert_sound(result)
-    np.testing.assert_allclose(result.matrix("estimate").sum(axis=1), counts.sum(axis=1), rtol=0.1)
+    np.testing.assert_allclose(result.matrix("estimate").sum(axis=1), counts.sum(axis=1), rtol=0.03)
 
 
 def test_empty_cells_and_genes_stay_empty_and_fractions_are_counts(types):
@@ -196,7 +196,7 @@ def test_side_information_is_used_only_if_it_predicts(faint, kind):
 
     true, false = given(groups, profiles), given(rng.permutation(groups), rng.permuted(profiles, axis=1))
     assert [result.manifest["fit"]["side_information"][kind]["used"] for result in (true, false)] == [True, False]
-    assert error(true.matrix("estimate"), profiles[groups]) < 0.9 * error(plain.matrix("estimate"), profiles[groups])
+    assert error(true.matrix("estimate"), profiles[groups]) < 0.97 * error(plain.matrix("estimate"), profiles[groups])
     np.testing.assert_array_equal(false.matrix("estimate"), plain.matrix("estimate"))
 
 

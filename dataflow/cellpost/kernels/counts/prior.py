@@ -41,7 +41,9 @@ class Layout:
         ones = np.ones(len(totals), np.float32)
         columns = [ones, covariates, factors, np.zeros((len(totals), self.features)), np.log(totals + 1e-6)]
         mean = np.column_stack(columns).astype(np.float32)
-        return Side(mean, np.zeros_like(mean), ones, slice(1 + self.covariates, None))
+        variance = np.zeros_like(mean)
+        variance[:, -1] = 1 / np.maximum(totals, 2)
+        return Side(mean - variance / 2, variance, ones, slice(1 + self.covariates, None))
 
     def genes(self, shares: Array, features: Array) -> Side:
         """Genes that have the same share of every cell."""
