@@ -73,8 +73,8 @@ _IMPUTATION = [
     Section(
         "Cells before and after",
         plots.embeddings,
-        "Principal components of up to 2,000 cells and 500 variable genes. Any smoothing tightens clusters, so "
-        "only held-out prediction is evidence that it helped.",
+        "Principal components of up to 2,000 cells and 500 variable genes. Any smoothing tightens clusters, and "
+        "labels can create them, so only held-out prediction is evidence that it helped.",
     ),
     Section(
         "Raw counts against estimates",

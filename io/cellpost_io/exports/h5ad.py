@@ -33,10 +33,11 @@ def write_h5ad(target: Location, selection: Selection, columns: Sequence[str]) -
     """Write `columns` as dense layers. anndata lays out every element, and the large ones are filled part by part."""
     shape, kinds = (len(selection.rows), len(selection.genes)), selection.result.manifest["columns"]
     columns = [name for name in columns if name != "raw"]
+    elements: dict[str, Any] = {**_annotations(selection), "layers": {}, "obsp": {}, "varp": {}}
     # Through a Python file, a full disk is an OSError; HDF5's own driver can crash as it closes.
     with target.writing() as scratch, scratch.open("w+b") as stream, h5py.File(stream, "w") as file:
         file.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
-        for name, element in dict(_annotations(selection), layers={}, obsp={}, varp={}).items():
+        for name, element in elements.items():
             write_elem(file, name, element)
         for name in columns:
             layer = file["layers"].create_dataset(name, shape, kinds[name])
