@@ -20,6 +20,7 @@ from cellpost_io.storage import Location, PathLike
 
 MANIFEST = "_manifest.json"
 WORK = "_work"
+REPORT = "report.html"
 
 
 def read_manifest(root: Location) -> dict[str, Any]:

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cellpost_io.errors import InputError
-from cellpost_io.result import MANIFEST, WORK, damaged, read_manifest
+from cellpost_io.result import MANIFEST, REPORT, WORK, damaged, read_manifest
 from cellpost_io.schemas import FORMAT_VERSION, RUN_KEY
 from cellpost_io.storage import SCRATCH_PREFIX, Location
 
@@ -26,6 +26,7 @@ Entry = dict[str, Any]
 
 _PART = re.compile(r"part-\d+\.parquet")
 _RUN = re.compile(r"[0-9a-f]{16}")
+_REPORT_MARK = b": cellpost report</title>"
 _PARQUET = {"compression": "zstd", "write_page_checksum": True}
 _ROW_GROUP_CELLS = 65_536
 
@@ -91,6 +92,9 @@ class Store:
         """Withdraw any old result. Until this is called, a run has touched only its own work folder."""
         self._claim.write(self.identity.encode())
         (self.root / MANIFEST).delete()
+        report = self.root / REPORT
+        if report.info().is_file and _REPORT_MARK in report.read().to_pybytes():
+            report.delete()  # it describes the old result
 
     def abandon(self) -> None:
         """Leave no trace of a run that was refused before it claimed the folder."""

@@ -38,7 +38,7 @@ def test_an_existing_result_is_kept_unless_overwritten(quantify, tmp_path):
 
 def test_overwrite_removes_old_parts_and_nothing_of_the_users(quantify, tmp_path):
     with dask.config.set({"cellpost.partition-entries": 1}):
-        quantify(tmp_path, model="calibrated")
+        cellpost.report(quantify(tmp_path, model="calibrated"))
     theirs = [tmp_path / name for name in ("notes.txt", "expression/mine.csv", "model/mine.parquet", "_work/mine")]
     for file in theirs:
         file.parent.mkdir(exist_ok=True)

@@ -6,9 +6,8 @@ from cellpost.api import results
 from cellpost.api.results import Result
 from cellpost_io.errors import InputError
 from cellpost_io.exports.targets import check_target
+from cellpost_io.result import REPORT
 from cellpost_io.storage import Location, PathLike
-
-_NAME = "report.html"
 
 
 def report(result: PathLike | Result, output: PathLike | None = None, *, overwrite: bool = False) -> Location:
@@ -37,7 +36,7 @@ def report(result: PathLike | Result, output: PathLike | None = None, *, overwri
     from cellpost.reporting.page import render
 
     opened = results.open(result)
-    default = opened.location / _NAME
+    default = opened.location / REPORT
     target = default if output is None else Location.of(output)
     if target.address != default.address or target.is_folder():
         check_target(target, opened, overwrite=overwrite)
