@@ -72,6 +72,14 @@ def test_even_background_is_removed_and_not_taken_for_bit_errors():
     assert result.matrix().sum() == pytest.approx(run.truth.sum(), rel=0.02)
 
 
+def test_a_failed_run_is_not_scaled_up():
+    run = mhd4_run(cells=100)
+    counts = np.random.default_rng(0).poisson(5, run.counts.shape)
+    result = cellpost.quantify(run.totals(counts), codebook=run.codebook)
+    assert result.matrix().mean() < 0.5
+    assert "as bright as the genes" in result.manifest["warnings"][0]
+
+
 def test_rates_that_nothing_measures_get_a_warning():
     run = mhd2_run(cells=30, blanks=False)
     (warning,) = cellpost.quantify(run.totals(), codebook=run.codebook).manifest["warnings"]

@@ -9,11 +9,12 @@ from cellpost.graphs.dataset import Dataset
 from cellpost.graphs.model import Columns, Fit
 from cellpost.kernels.merfish import diagnostics
 from cellpost.kernels.merfish.calls import Array, Channel, call_probabilities, corrects
-from cellpost.kernels.merfish.rates import Pooled, RateFit, fit_rates
+from cellpost.kernels.merfish.rates import HIGHEST, Pooled, RateFit, fit_rates
 from cellpost_io.counts import Codebook
 from cellpost_io.errors import InputError
 
 _LEAST_RECOVERED = 5e-4
+_MOSTLY_FALSE = 0.8
 _SOME_CORRECTED = 200  # among this many calls, even the best protocol corrects several
 
 
@@ -109,6 +110,10 @@ def _record(fit: RateFit, data: Dataset, book: Codebook, given: bool) -> Fit:
     if pooled.decoding == "exact" and corrects(book.words):
         notes.append("No call is marked as corrected, so the decoder is taken to have kept exact matches only.")
     warnings = [_disagreement(fit, other)] if given and (other := diagnostics.contradiction(fit)) else []
+    if false > _MOSTLY_FALSE:
+        warnings.append(f"The blanks are nearly as bright as the genes. Check that {book.name} is this run's codebook.")
+    elif not given and (fit.rates >= HIGHEST).mean() > 0.25:
+        warnings.append(f"The fitted error rates are at their upper limit. Check {data.name}'s flags and codebook.")
     if source == "assumed":
         # Without correction every misread bit loses a molecule, so the scale rests on the assumption.
         (warnings if pooled.decoding == "exact" else notes).append(unknown[0])

@@ -21,6 +21,7 @@ _EVIDENCE = 3  # standard errors by which blanks must follow their neighbours be
 _BACKGROUND = np.log([0.7, 0.005])  # noise molecules, and evenly spread false calls, for each call
 _BACKGROUND_SD = np.array([1.5, 3.0])
 _STEPS = 40
+HIGHEST = np.array([[0.3], [0.65]])  # a 1 must still be read more often where there is one
 
 
 class Pooled(NamedTuple):
@@ -124,15 +125,18 @@ def fit_rates(pooled: Pooled, given: Array | None = None) -> RateFit:
         last = step * pace * min(0.5 / largest, 1)
         theta = theta + last
 
+    chi_square = sum(float((group.value**2 / group.noise).sum()) for group in groups)
     measured = given is None and decoding == "flagged" and bool(calls.any())
     if given is None and decoding != "flagged":
         slope = np.append(groups[0].jacobian[:, :-2].sum(0), [0, 0])
         from_neighbours = channel.stray(molecules)[0, blank].sum()
         measured = bool(from_neighbours > _EVIDENCE * np.sqrt(slope @ covariance @ slope))
-        if not measured and theta[0] > 0:
-            return fit_rates(pooled, typical)
+        if theta[0] > 0:
+            # Blanks as bright as the genes fit any high rates, but even background explains them as well.
+            modest = fit_rates(pooled, typical)
+            if not measured or modest.chi_square - chi_square < _EVIDENCE**2:
+                return modest
     freedom = sum(len(group.value) for group in groups) - round(sum(fitted))
-    chi_square = sum(float((group.value**2 / group.noise).sum()) for group in groups)
     return RateFit(
         pooled, rates, per_bit, measured, channel, molecules, background, misfits[0], chi_square, max(freedom, 0)
     )
@@ -148,8 +152,7 @@ def _rates(theta: Array, bits: int) -> tuple[Array, Array]:
     bend, bending = np.logaddexp(0, 6 * (level - _KNEE)) / 6, 1 / (1 + np.exp(-6 * (level - _KNEE)))
     basis = np.column_stack([_LEVEL_SD * (1 + apart * bending), _RATIO_SD * apart, _BIT_SD * np.eye(2 * bits)])
     log_odds = np.repeat(_TYPICAL, bits) + level + apart * bend + basis[:, 1 : len(theta)] @ theta[1:]
-    # A bit can miss most of its spots, but a 1 must still be read more often where there is one.
-    rates = np.clip(1 / (1 + np.exp(-log_odds.reshape(2, -1))), 1e-6, [[0.3], [0.65]])
+    rates = np.clip(1 / (1 + np.exp(-log_odds.reshape(2, -1))), 1e-6, HIGHEST)
     return rates, basis[:, : len(theta)]
 
 
