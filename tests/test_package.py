@@ -23,7 +23,7 @@ def test_a_command_has_its_functions_options_and_defaults(name):
     expected = {key: None if each.default is each.empty else each.default for key, each in parameters.items()}
     if "options" in expected:
         del expected["options"]
-        shared = JobOptions if "JobOptions" in parameters["options"].annotation else RunOptions
+        shared = JobOptions if "JobOptions" in str(parameters["options"].annotation) else RunOptions
         expected |= dict.fromkeys(shared.__annotations__)
     assert {option.name: None if option.required else option.default for option in COMMANDS[name].params} == expected
 

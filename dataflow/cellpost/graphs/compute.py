@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import dask.config
+from dask import threaded
 from dask.delayed import Delayed, delayed
 from dask.system import CPU_COUNT
 
@@ -50,7 +51,8 @@ def _on_threads(root: Delayed, steps: Sequence[Delayed], advance: Callable[[], N
     callbacks = [(None, None, None, lambda key, *_: advance() if key in counted else None, None)]  # after each task
     pool = ThreadPoolExecutor(dask.config.get("num_workers", CPU_COUNT))
     try:
-        return root.compute(scheduler="threads", pool=pool, callbacks=callbacks, optimize_graph=False)
+        # Delayed.compute would import `distributed` to look for a client.
+        return threaded.get(dict(root.dask), root.key, pool=pool, callbacks=callbacks)
     except Exception:
         pool.shutdown(cancel_futures=True)  # no task may still be writing while a failed run is tidied up
         raise
