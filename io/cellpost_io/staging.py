@@ -1,6 +1,6 @@
-"""Sparse counts at rest between the steps of a run: Arrow IPC files with a row for each cell."""
+"""Sparse counts at rest between the steps of a run: Arrow IPC streams with a row for each cell."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +8,9 @@ from scipy.sparse import csr_array
 
 from cellpost_io.bundle import to_ipc
 from cellpost_io.storage import Location
+
+Span = tuple[int, int, int]
+"""Where a file's first batch starts, and where the wanted ones start and stop."""
 
 
 def pack(cells: pa.RecordBatch, matrices: Mapping[str, csr_array | None]) -> pa.RecordBatch:
@@ -30,26 +33,34 @@ def unpack(rows: pa.RecordBatch, name: str, genes: int) -> csr_array | None:
     return csr_array(parts, shape=(rows.num_rows, genes))
 
 
-def write_batches(location: Location, batches: list[pa.RecordBatch], *, genes: pa.Array | None = None) -> None:
-    """Store batches of one schema, with the names of their matrices' columns if those are the file's own."""
+def write_batches(location: Location, batches: list[pa.RecordBatch], *, genes: pa.Array | None = None) -> list[int]:
+    """Store batches of one schema, with the names of their matrices' columns if those are the file's own.
+
+    Returns the offset of each batch, and of the end of the last.
+    """
     schema = batches[0].schema
     if genes is not None:
         schema = schema.with_metadata({"genes": to_ipc(pa.table({"gene": genes})).to_pybytes()})
-    sink = pa.BufferOutputStream()
-    options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
-    with pa.ipc.new_file(sink, schema, options=options) as writer:
+    sink, offsets = pa.BufferOutputStream(), [schema.serialize().size]
+    with pa.ipc.new_stream(
+        sink, schema, options=pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+    ) as writer:
         for batch in batches:
             writer.write_batch(batch)
+            offsets.append(sink.tell())
     location.write(sink.getvalue())
+    return offsets
 
 
-def read_batches(
-    location: Location, batches: Iterable[int] | None = None, *, fields: list[int] | None = None
-) -> pa.RecordBatch:
-    """These batches (default: all) of a file as one; the rest is not read."""
+def read_batches(location: Location, span: Span | None = None) -> pa.RecordBatch:
+    """Some batches (default: all) of a file as one. However many they are, a bucket gets at most two reads."""
     with location.open() as file:
-        reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False, included_fields=fields))
-        found = [reader.get_batch(i) for i in (range(reader.num_record_batches) if batches is None else batches)]
+        if span is None:
+            content = file.read_buffer()
+        else:
+            header, start, stop = span
+            content = file.read_at(header, 0) + file.read_at(stop - start, start)
+    found = list(pa.ipc.open_stream(content, options=pa.ipc.IpcReadOptions(use_threads=False)))
     return found[0] if len(found) == 1 else pa.concat_batches(found)
 
 

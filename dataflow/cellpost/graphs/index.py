@@ -12,6 +12,7 @@ from cellpost.graphs import join
 from cellpost.graphs.inputs import Inputs, Side
 from cellpost_io import staging
 from cellpost_io.bundle import Bundle
+from cellpost_io.counts import bit_strings
 from cellpost_io.errors import InputError, some
 from cellpost_io.limits import check_limit
 from cellpost_io.schemas import portable
@@ -31,9 +32,9 @@ def build_index(pieces: list[Bundle], inputs: Inputs, work: Location, seed: int,
             f"{source.name}: only some parts say which calls were corrected. Give all parts the same columns."
         )
     genes = _genes(pieces, inputs, warnings)
-    cells = _cells(
-        (staging.read_batches(work / block["file"], fields=[0])["cell"] for block in blocks), inputs, warnings
-    )
+    fields = list(range(min(block["columns"] for block in blocks)))
+    staged = (pa.table(staging.read_batches(work / block["file"], fields=fields)) for block in blocks)
+    cells = _cells(staged, inputs, warnings)
     facts, cells = _side_information(cells, inputs, seed, warnings)
 
     size = int(np.clip(entries // genes.num_rows, _FEWEST_CELLS, _MOST_CELLS))
@@ -61,7 +62,7 @@ def build_index(pieces: list[Bundle], inputs: Inputs, work: Location, seed: int,
 
 def _genes(pieces: list[Bundle], inputs: Inputs, warnings: list[str]) -> pa.Table:
     source, codebook = inputs.source, inputs.codebook
-    seen = _union(piece["genes"]["gene"] for piece in pieces)
+    seen = _union(piece["genes"] for piece in pieces)["gene"].combine_chunks()
     if codebook is None:
         genes = pa.table({"gene": seen.sort()}) if source.genes is None else source.genes
         if not genes.num_rows:
@@ -73,8 +74,7 @@ def _genes(pieces: list[Bundle], inputs: Inputs, warnings: list[str]) -> pa.Tabl
     if source.genes is not None and absent.true_count:
         names = some(words.filter(absent))
         warnings.append(f"{source.name} has no column for {absent.true_count:,} words, taken as never called: {names}.")
-    digits = codebook.words.astype(np.uint8) + ord("0")
-    return pa.table({"gene": words, "codeword": [row.tobytes().decode() for row in digits]})
+    return pa.table({"gene": words, "codeword": bit_strings(codebook.words)})
 
 
 def _written(genes: pa.Table, inputs: Inputs, warnings: list[str]) -> Any:
@@ -96,24 +96,25 @@ def _written(genes: pa.Table, inputs: Inputs, warnings: list[str]) -> Any:
     return np.flatnonzero(np.asarray(pc.is_in(names, wanted)).reshape(-1, genes.num_rows).any(axis=0))
 
 
-def _cells(ids: Iterator[pa.Array], inputs: Inputs, warnings: list[str]) -> pa.Table:
+def _cells(staged: Iterator[pa.Table], inputs: Inputs, warnings: list[str]) -> pa.Table:
     """Ids with the input's metadata: in the order of a matrix's rows, otherwise sorted."""
     source = inputs.source
     metadata = source.cells and source.cells()
     if source.ordered:
-        cells = pa.concat_arrays(list(ids))
+        cells = pa.concat_tables(staged)["cell"].combine_chunks()
         ordered = cells.sort()
         if len(repeated := pc.unique(ordered[1:].filter(pc.equal(ordered[1:], ordered[:-1])))):
             raise InputError(
                 f"{source.name} has more than one row for the cells {some(repeated)}. Give each cell its own id."
             )
+    elif metadata is None:
+        return _union(staged).sort_by("cell")
     else:
-        cells = _union(ids)
-    side = Side(f"The cell metadata of {source.name}", metadata)
-    if not source.ordered:
-        if metadata is not None and pc.any(pc.is_in(cells, metadata["cell"])).as_py():
-            cells = _union([cells, metadata["cell"]])  # cells without calls keep their rows
+        cells = _union(staged)["cell"].combine_chunks()
+        if pc.any(pc.is_in(cells, metadata["cell"])).as_py():
+            cells = pc.unique(pa.chunked_array([cells, *metadata["cell"].chunks]))  # cells without calls keep a row
         cells = cells.sort()
+    side = Side(f"The cell metadata of {source.name}", metadata)
     if metadata is None or metadata.num_columns == 1:
         return pa.table({"cell": cells})
     table = portable(join.match(cells, side, "cell", warnings))
@@ -140,15 +141,25 @@ def _side_information(cells: pa.Table, inputs: Inputs, seed: int, warnings: list
     return facts, cells
 
 
-def _union(arrays: Iterable[Any]) -> pa.Array:
-    """The distinct values. Merging whenever the pending ones outnumber the known keeps time and memory linear."""
-    chunks, pending = [pa.array([], pa.string())], 0
-    for array in arrays:
-        chunks += getattr(array, "chunks", [array])
-        pending += len(array)
-        if pending > len(chunks[0]):
-            chunks, pending = [pc.unique(pa.chunked_array(chunks))], 0
-    return pc.unique(pa.chunked_array(chunks)) if pending else chunks[0]
+def _union(tables: Iterable[pa.Table]) -> pa.Table:
+    """A row for each id. Merging whenever the pending rows outnumber the known keeps time and memory linear."""
+    held, known, pending = [], 0, 0
+    for table in tables:
+        held.append(table)
+        pending += table.num_rows
+        if pending > known:
+            held = [_distinct(pa.concat_tables(held))]
+            known, pending = held[0].num_rows, 0
+    return _distinct(pa.concat_tables(held)) if len(held) > 1 else held[0]
+
+
+def _distinct(table: pa.Table) -> pa.Table:
+    """Each id of the first column once, with its least value in the others."""
+    key, *others = table.column_names
+    if not others:
+        return pa.table({key: pc.unique(table[key])})
+    least = table.group_by(key, use_threads=False).aggregate([(name, "min") for name in others])
+    return least.rename_columns({f"{name}_min": name for name in others}).select(table.column_names)
 
 
 def pool_readouts(tables: list[pa.Table]) -> pa.Table:

@@ -94,16 +94,17 @@ def _check_words(counts: Counts, codebook: Codebook, name: str) -> None:
 
 def _write_block(counts: Counts, work: Location, file: str, ordered: bool) -> Bundle:
     """Stage a block in small batches, sorted by id unless its order counts, and say which cells each spans."""
-    rows = staging.pack(
-        pa.record_batch({"cell": counts.cells}), {"counts": counts.counts, "corrected": counts.corrected}
-    )
+    cells = {"cell": counts.cells}
+    if counts.positions is not None:
+        cells |= {axis: pa.array(values, from_pandas=True) for axis, values in zip("xy", counts.positions, strict=True)}
+    rows = staging.pack(pa.record_batch(cells), {"counts": counts.counts, "corrected": counts.corrected})
     if not ordered:
         rows = rows.sort_by("cell")
     step = max(1, _BATCH_ENTRIES * rows.num_rows // max(counts.counts.nnz, 1))
     batches = [rows[start:stop] for start, stop in pairwise([*range(0, rows.num_rows, step), rows.num_rows])]
     staging.write_batches(work / file, batches, genes=counts.genes)
     spans = [(batch.num_rows, batch["cell"][0].as_py(), batch["cell"][-1].as_py()) for batch in batches]
-    return {"file": file, "batches": spans, "flagged": counts.corrected is not None}
+    return {"file": file, "batches": spans, "flagged": counts.corrected is not None, "columns": len(cells)}
 
 
 def _regroup(work: Location, index: int, slices: dict[str, list[int]], genes: pa.Array, flagged: bool) -> Bundle:
