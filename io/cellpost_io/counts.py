@@ -27,6 +27,8 @@ class Counts:
     """Molecules by `gene` and `readout` (the bits as read, as text), in `count`, pooled over the cells."""
     unassigned: int = 0
     """Molecules outside every cell, which were left out."""
+    positions: NDArray[np.float64] | None = None
+    """x and y by cells, NaN if unknown, where the rows of a table of molecules repeat them."""
 
 
 @dataclass(frozen=True)
@@ -62,3 +64,13 @@ class Codebook:
     set_aside: Sequence[str] = ()
     """Genes that were imaged in rounds of their own and have no word."""
     notes: Sequence[str] = ()
+
+
+def bit_strings(words: NDArray[np.bool_]) -> pa.Array:
+    """Rows of bits as text.
+
+    >>> bit_strings(np.eye(2, 3, dtype=bool)).to_pylist()
+    ['100', '010']
+    """
+    digits = words.astype(np.uint8, order="C") + ord("0")
+    return pa.array(digits.view(f"S{words.shape[1]}").ravel().tolist(), pa.string())

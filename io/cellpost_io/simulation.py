@@ -12,8 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from cellpost_io.counts import Codebook
-from cellpost_io.designed import plain_table
-from cellpost_io.readers.columns import from_numpy
+from cellpost_io.exports.codebook import plain_table
 from cellpost_io.schemas import expression_table
 from cellpost_io.storage import Location
 
@@ -38,16 +37,16 @@ class Batch:
         listed[0] = True
         listed[:, 0] |= ~listed.any(axis=1)
         cell, gene = np.nonzero(listed)
-        count = from_numpy(self.raw[listed].astype(np.int32))
+        count = pa.array(self.raw[listed].astype(np.int32))
         return pa.table({"cell": coded(cell, self.cells), "gene": coded(gene, self.genes), "count": count})
 
     def truth_table(self) -> pa.Table:
         values = {"raw": self.raw[:, self.expressed], "truth": self.truth[:, self.expressed].astype(np.float32)}
-        return expression_table(self.cells, self.genes.take(from_numpy(np.flatnonzero(self.expressed))), values)
+        return expression_table(self.cells, self.genes.take(np.flatnonzero(self.expressed)), values)
 
 
 def coded(codes: NDArray[Any], names: pa.Array) -> pa.DictionaryArray:
-    return pa.DictionaryArray.from_arrays(from_numpy(codes.astype(np.int32, copy=False)), names, safe=False)
+    return pa.DictionaryArray.from_arrays(codes.astype(np.int32, copy=False), names, safe=False)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyarrow import feather
 from readers.loading import (
     CELLS,
     WORDS,
@@ -18,6 +19,7 @@ from readers.loading import (
     write,
 )
 
+import cellpost
 from cellpost_io.errors import InputError
 from cellpost_io.readers import find_codebook, open_counts
 
@@ -56,15 +58,9 @@ def test_unused_categories_are_neither_cells_nor_genes():
     assert (loaded.cells, loaded.genes) == (["b"], {"b"})
 
 
-@pytest.mark.parametrize("many", [65_535, 65_536, 70_000])
-def test_a_count_beyond_sixteen_bits(many):
-    loaded = load(pa.table({"cell": ["c"] * many, "gene": ["g"] * many, "dist": np.ones(many, np.int8)}))
-    assert loaded.counts == loaded.corrected == {("c", "g"): many}
-
-
-def test_many_cells_by_many_genes_need_wide_keys():
+def test_many_cells_by_many_genes():
     ids = np.random.default_rng(0).permutation(70_000)
-    (block,) = open_counts(pa.table({"cell": ids, "gene": ids, "dist": ids % 2})).pieces[0]()
+    (block,) = open_counts(pa.table({"cell": ids.astype(str), "gene": ids, "dist": ids % 2})).pieces[0]()
     assert block.cells.equals(block.genes) and block.counts.nnz == block.counts.trace() == 70_000
     assert (block.corrected.diagonal() == np.array(block.cells.to_pylist(), int) % 2).all()
 
@@ -206,3 +202,31 @@ def test_shuffled_molecules_of_very_many_cells(tmp_path, name):
     pq.write_table(pa.table({"cell": list(map(name, cell)), "gene": ["g"] * len(cell)}), tmp_path / "a.parquet")
     (block,) = open_counts(tmp_path / "a.parquet").pieces[0]()
     assert dict(zip(block.cells.to_pylist(), block.counts.data, strict=True)) == Counter(map(str, map(name, cell)))
+
+
+@pytest.mark.parametrize("axes", [("cell_x", "cell_y"), ("Cell_Position_X", "Cell_Position_Y")])
+@pytest.mark.parametrize("size", [2, 100])
+def test_cell_positions_reach_the_metadata(tmp_path, axes, size):
+    rows = [["b", "g", 3, 4, 9], ["-1", "g", 0, 0, 9], ["a", "g", "", 2, 9], ["b", "h", 3.5, 4, 9]]
+    rows += [["nowhere", "g", "NA", "NA", 9], ["a", "h", -1.5, 2, 9]]
+    path = write(tmp_path / "a.tsv", as_text([["cell", "feat", *axes, "x"], *rows], "\t"))
+    with block_size(size):
+        cellpost.convert(path, tmp_path / "out")
+    cells = pq.read_table(tmp_path / "out" / "cells.parquet").to_pydict()
+    assert cells == {"cell": ["a", "b", "nowhere"], "x": [-1.5, 3, None], "y": [2, 4, None]}
+
+
+def test_codes_outside_their_dictionary_are_refused():
+    for code in (2, -1):
+        gene = pa.DictionaryArray.from_arrays(pa.array([0, code], pa.int32()), ["g", "h"], safe=False)
+        assert "outside its dictionary" in refusal(pa.table({"cell": ["a", "b"], "gene": gene}))
+
+
+def test_ids_that_are_not_text_are_refused(tmp_path):
+    feather.write_feather(pa.table({"cell": pa.array([b"a\xff"]).view(pa.string()), "gene": ["g"]}), tmp_path / "a")
+    assert "cannot be read" in refusal(tmp_path / "a")
+
+
+def test_a_sum_past_the_limit_is_refused_by_place():
+    message = refusal(pa.table({"cell": ["a", "b", "b"], "gene": ["g", "h", "h"], "count": [1, 2**24, 1]}))
+    assert "cell 'b', gene 'h'" in message

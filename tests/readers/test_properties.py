@@ -18,6 +18,7 @@ from readers.loading import as_text, block_size, entries, load, matrix_rows, wri
 
 from cellpost_io.errors import InputError
 from cellpost_io.readers import open_counts, read_codebook, read_labels
+from cellpost_io.readers.columns import encode
 
 ids = st.integers(0, 10**39).map(str) | st.sampled_from(
     ["007", "1-Mar", "é", "a b", "a,b", "a;b", 'a"b', "'a", "A.1", "1e5"]
@@ -60,6 +61,14 @@ def test_molecules(rows, form, line_end, size, group):
     assert loaded.counts == Counter(row[:2] for row in inside)
     assert loaded.corrected == Counter(row[:2] for row in inside if row[2])
     assert set(loaded.cells) == {row[0] for row in inside} and loaded.unassigned == len(rows) - len(inside)
+
+
+@given(st.lists(st.text("a\0é", max_size=12), min_size=1), st.sampled_from(["", "8 bytes.", "x" * 19]), st.data())
+def test_ids_get_the_same_code_only_if_they_are_equal(middles, ends, data):
+    ids = [ends + middle + ends for middle in middles * 2]
+    start = data.draw(st.integers(0, len(ids) - 1))
+    codes, names = encode(pa.array(ids)[start:], "", "")
+    assert names.to_pylist() == list(dict.fromkeys(ids[start:])) and names.take(codes).to_pylist() == ids[start:]
 
 
 @given(st.data(), forms, line_ends, sizes, st.sampled_from(["cell", "gene"]))

@@ -1,6 +1,7 @@
 """AnnData, 10x and converted data sets."""
 
 import shutil
+import tempfile
 
 import anndata
 import h5py
@@ -9,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import zarr
 from readers.loading import (
     CELLS,
     COUNTS,
@@ -177,3 +179,38 @@ def test_formats_in_a_bucket(tmp_path, s3):
     for name in ("a.h5ad", "a.zarr", "a.zarr.zip", "tenx", "converted", "a.csv"):
         with block_size(2):
             assert_example(load(f"{s3}/{name}"))
+
+
+def write_chunked(store, matrix):
+    anndata.AnnData(matrix).write_zarr(store)
+    group = zarr.open_group(store / "X", use_consolidated=False)
+    for name in ("data", "indices", "indptr"):
+        group.create_array(name, data=getattr(matrix, name), chunks=(3,), overwrite=True)
+
+
+@pytest.mark.parametrize("form", [sparse.csr_matrix, sparse.csc_matrix])
+@pytest.mark.parametrize("chunk", ["data/0", "data/4", "indices/0", "indices/4", "indptr/0", "indptr/1"])
+def test_a_lost_chunk_is_not_read_as_zeros(tmp_path, form, chunk):
+    write_chunked(tmp_path / "a.zarr", form(np.ones((4, 4))))
+    (tmp_path / "a.zarr" / "X" / chunk).unlink()
+    assert any(cause in refusal(tmp_path / "a.zarr") for cause in ("lacks a chunk", "does not fit"))
+
+
+def test_chunks_of_true_zeros_need_not_be_stored(tmp_path):
+    counts = np.array([[0, 0]] * 3 + [[2, 0]] * 3 + [[1, 1]])
+    write_chunked(tmp_path / "a.zarr", sparse.csr_matrix(counts))
+    assert not any((tmp_path / "a.zarr" / "X" / name / "0").exists() for name in ("indices", "indptr"))
+    assert load(tmp_path / "a.zarr").counts == entries(counts, "0123456", "01")
+
+
+def test_a_failed_read_leaves_nothing_in_the_temporary_folder(tmp_path, monkeypatch):
+    counts = np.ones((6, 20))
+    counts[-1, -1] = -1
+    anndata.AnnData(sparse.csc_matrix(counts)).write_h5ad(tmp_path / "a.h5ad")
+    (spill := tmp_path / "spill").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(spill))
+    opened, real = [], tempfile.TemporaryFile
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda: opened.append(real()) or opened[-1])
+    with block_size(2):
+        assert "negative" in refusal(tmp_path / "a.h5ad")
+    assert [file.closed for file in opened] == [True] and not list(spill.iterdir())

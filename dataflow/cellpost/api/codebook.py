@@ -11,18 +11,17 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from cellpost.api.quantify import _rates
+from cellpost.api.inputs import given_rates
 from cellpost.kernels.merfish.describe import describe
 from cellpost.kernels.merfish.design import assign_words, design_code, most_words
 from cellpost_io.counts import Codebook
-from cellpost_io.designed import check_names, numbered, plain_table
 from cellpost_io.errors import InputError
+from cellpost_io.exports.codebook import check_names, numbered, plain_table
+from cellpost_io.exports.table import table_target, write_table
 from cellpost_io.limits import LIMITS, check_limit
 from cellpost_io.readers import read_codebook, read_gene_list
 from cellpost_io.readers.codebook import BLANKS
-from cellpost_io.readers.columns import from_numpy, to_numpy
 from cellpost_io.schemas import annotated
-from cellpost_io.single_table import table_target, write_table
 from cellpost_io.storage import PathLike
 
 _REPORTED_RATES = 0.04, 0.1  # p0 and p1 of the first protocol (Chen et al. 2015)
@@ -47,11 +46,11 @@ class CodebookReport:
     notes: list[str]
 
     def __repr__(self) -> str:
-        expressed = to_numpy(self.table["expressed"]) == 1
-        use, weights = to_numpy(self.bits["words"]), to_numpy(self.words["weight"])
+        expressed = np.asarray(self.table["expressed"]) == 1
+        use, weights = np.asarray(self.bits["words"]), np.asarray(self.words["weight"])
         distance = min(self.distances, default=0)
-        at_least = to_numpy(self.words["neighbours"]) * (to_numpy(self.words["distance"]) == distance)
-        p0, p1 = (to_numpy(self.bits[rate]).mean() for rate in ("p0", "p1"))
+        at_least = np.asarray(self.words["neighbours"]) * (np.asarray(self.words["distance"]) == distance)
+        p0, p1 = (np.asarray(self.bits[rate]).mean() for rate in ("p0", "p1"))
         lines = [
             f"{expressed.sum():,} genes and {(~expressed).sum():,} blanks in {len(use)} bits",
             f"Bits set in a word: {_span(weights)}. Words that set a bit: {_span(use)}",
@@ -61,9 +60,9 @@ class CodebookReport:
             f"At p0 = {p0:.3g} and p1 = {p1:.3g}, a gene's molecules are:",
         ]
         for column, fate in _FATES.items():
-            shares = to_numpy(self.words[column])[expressed]
+            shares = np.asarray(self.words[column])[expressed]
             lines.append(f"  {shares.mean():7.2%} {fate} ({shares.min():.2%} to {shares.max():.2%} by gene)")
-        lines.append(f"{to_numpy(self.words['noise']).sum():.3%} of noise spots are called as some word")
+        lines.append(f"{np.asarray(self.words['noise']).sum():.3%} of noise spots are called as some word")
         return "\n".join(lines + self.notes)
 
 
@@ -138,7 +137,7 @@ def codebook(
     return CodebookReport(
         table,
         annotated(table.select(["feat"]), found.words),
-        pa.table({name: from_numpy(values) for name, values in use.items()}),
+        pa.table(use),
         {distance: int(pairs) for distance, pairs in enumerate(found.pairs) if pairs},
         [*book.notes, *([] if book.blank.any() else ["There are no blanks, so false calls will be hard to measure."])],
     )
@@ -148,7 +147,7 @@ def assumed_rates(book: Codebook, p0: float | None, p1: float | None, error_rate
     """p0 and p1 by bits: as given, or else those reported for the first protocol."""
     if error_rates is None:
         p0, p1 = (reported if rate is None else rate for rate, reported in zip((p0, p1), _REPORTED_RATES, strict=True))
-    return np.asarray(_rates(p0, p1, error_rates, book))
+    return np.asarray(given_rates(p0, p1, error_rates, book))
 
 
 def design(

@@ -20,7 +20,7 @@ from cellpost.kernels.diffexp import fold_change, variation
 from cellpost.kernels.group_totals import upper_quartile_scales
 from cellpost.options import RunOptions
 from cellpost_io.errors import InputError, some
-from cellpost_io.single_table import table_target, write_table
+from cellpost_io.exports.table import table_target, write_table
 from cellpost_io.storage import PathLike
 
 log = logging.getLogger("cellpost")

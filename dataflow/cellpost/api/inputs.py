@@ -8,11 +8,13 @@ from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import ArrayLike, NDArray
 
 from cellpost.graphs.inputs import Side
 from cellpost.options import JobOptions, RunOptions
 from cellpost_io import readers
 from cellpost_io.counts import Codebook, Source
+from cellpost_io.errors import InputError
 from cellpost_io.options import ReadOptions
 from cellpost_io.storage import Location
 
@@ -67,3 +69,24 @@ def open_merfish(data: Any, codebook: Any, blanks: str | None, reading: ReadOpti
                 notes=[*book.notes, note],
             )
     return source, book
+
+
+def given_rates(p0: ArrayLike | None, p1: ArrayLike | None, table: Any, book: Codebook) -> NDArray[np.float64] | None:
+    """p0 and p1 by bits, from the options or from a table; None if neither gives them."""
+    bits = book.words.shape[1]
+    if table is not None and (p0 is not None or p1 is not None):
+        raise InputError("Error rates are given twice. Use --p0 and --p1, or --error-rates.")
+    if (p0 is None) != (p1 is None):
+        raise InputError("Only one of --p0 and --p1 is given. Give both, or neither to have them fitted.")
+    if table is None and p0 is None:
+        return None
+    pair = readers.read_error_rates(table) if table is not None else [np.asarray(p, float) for p in (p0, p1)]
+    for name, rate in zip(("p0", "p1"), pair, strict=True):
+        if rate.shape not in ((), (bits,)):
+            raise InputError(f"{name} has {rate.size} values, and {book.name} has {bits} bits. Give one for each bit.")
+        if not ((rate >= 0) & (rate < 1)).all():
+            raise InputError(f"{name} is {rate}. Give probabilities from 0 to below 1, such as 0.04 for 4%.")
+    rates = np.stack([np.broadcast_to(rate, bits) for rate in pair])
+    if (rates.sum(axis=0) >= 1).any():
+        raise InputError("p0 and p1 add up to 1 or more, so a bit would say nothing. Give the rates of errors.")
+    return rates

@@ -5,12 +5,11 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
-import numpy as np
 import pyarrow as pa
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from cellpost.api import job
-from cellpost.api.inputs import grouping, open_merfish, side, split
+from cellpost.api.inputs import given_rates, grouping, open_merfish, side, split
 from cellpost.api.results import Result
 from cellpost.graphs.dataset import Dataset
 from cellpost.graphs.inputs import Inputs, Side
@@ -85,7 +84,7 @@ def quantify(
 
     reading, running = split(options)
     source, book = open_merfish(data, codebook, blanks, reading)
-    rates = _rates(p0, p1, error_rates, book)
+    rates = given_rates(p0, p1, error_rates, book)
     given = side(prior, "priors", readers.read_prior)
     chosen: Model
     if model == "calibrated":
@@ -108,26 +107,6 @@ def check_whole(data: Dataset) -> None:
             f"{data.name} has fractional counts, and the MERFISH models count molecules. "
             "Give raw counts, not normalised or logged ones (in an h5ad, choose them with --layer)."
         )
-
-
-def _rates(p0: ArrayLike | None, p1: ArrayLike | None, table: Any, book: Codebook) -> NDArray[np.float64] | None:
-    bits = book.words.shape[1]
-    if table is not None and (p0 is not None or p1 is not None):
-        raise InputError("Error rates are given twice. Use --p0 and --p1, or --error-rates.")
-    if (p0 is None) != (p1 is None):
-        raise InputError("Only one of --p0 and --p1 is given. Give both, or neither to have them fitted.")
-    if table is None and p0 is None:
-        return None
-    pair = readers.read_error_rates(table) if table is not None else [np.asarray(p, float) for p in (p0, p1)]
-    for name, rate in zip(("p0", "p1"), pair, strict=True):
-        if rate.shape not in ((), (bits,)):
-            raise InputError(f"{name} has {rate.size} values, and {book.name} has {bits} bits. Give one for each bit.")
-        if not ((rate >= 0) & (rate < 1)).all():
-            raise InputError(f"{name} is {rate}. Give probabilities from 0 to below 1, such as 0.04 for 4%.")
-    rates = np.stack([np.broadcast_to(rate, bits) for rate in pair])
-    if (rates.sum(axis=0) >= 1).any():
-        raise InputError("p0 and p1 add up to 1 or more, so a bit would say nothing. Give the rates of errors.")
-    return rates
 
 
 def _check(book: Codebook, prior: Side | None, data: Dataset) -> None:

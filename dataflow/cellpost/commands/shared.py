@@ -24,10 +24,10 @@ Labels = Annotated[
 SHARED_OPTIONS: dict[str, dict[str, tuple[Any, str, str]]] = {
     "Reading": {
         "rows": (Literal["cells", "genes"], "cells|genes", "What a matrix has in its rows."),
-        "layer": (str, "NAME", "The counts of an h5ad or zarr: X, raw or a layer."),
+        "layer": (str, "NAME", "The counts of an h5ad or zarr (X, raw or a layer), or the genome of a 10x h5."),
         "cell_column": (str, "NAME", "The column of cell ids."),
         "gene_column": (str, "NAME", "The column of gene names."),
-        "count_column": (str, "NAME", "The column of counts."),
+        "count_column": (str, "NAME", "The column of counts, or none if each row is one molecule."),
         "dist_column": (str, "NAME", "The column that is 0 for an exact call and 1 for a corrected one."),
         "exact_column": (str, "NAME", "The column that is 1 for an exact call and 0 for a corrected one."),
         "unassigned": (str, "ID", "The cell id of molecules outside every cell."),

@@ -17,11 +17,10 @@ from cellpost.graphs.cluster import execution
 from cellpost.graphs.compute import compute
 from cellpost.kernels import splat
 from cellpost.kernels.merfish.simulate import Microscope, draw_counts, draw_tissue
-from cellpost_io.counts import Codebook
-from cellpost_io.designed import bit_strings, numbered
-from cellpost_io.readers.columns import from_numpy, strings
+from cellpost_io.counts import Codebook, bit_strings
+from cellpost_io.exports.codebook import numbered
+from cellpost_io.exports.simulation import SimulationFiles
 from cellpost_io.simulation import Batch, Simulation, coded
-from cellpost_io.simulation_files import SimulationFiles
 from cellpost_io.storage import Location
 
 _BATCH = 2**22  # molecules, or entries of the count matrix
@@ -46,7 +45,7 @@ def merfish(
         tissue = draw_tissue(cells, len(genes), types, mean, np.random.default_rng(seed))
         profiles, kinds, places = tissue.profiles, tissue.types, dict(zip("xy", tissue.positions.T, strict=True))
     table = _cell_table(kinds, numbered("type", len(profiles)), places)
-    microscope, words = Microscope(book.words, rates[0], rates[1]), strings(book.genes)
+    microscope, words = Microscope(book.words, rates[0], rates[1]), pa.array(book.genes, pa.string())
 
     def draw(rows: slice) -> Batch:
         rng, names = _stream(seed, rows), _names(table, rows)
@@ -56,12 +55,12 @@ def merfish(
         columns = {
             "cell": coded(calls.cell, names),
             "feat": coded(calls.word, words),
-            "dist": from_numpy((calls.corrected_bit >= 0).view(np.int8)),
+            "dist": pa.array((calls.corrected_bit >= 0).view(np.int8)),
         }
         if readouts:
             codes, distinct = calls.readouts(book.words)
             columns["readout"] = coded(codes, bit_strings(distinct))
-        columns |= {f"cell_{axis}": from_numpy(values[rows][calls.cell]) for axis, values in places.items()}
+        columns |= {f"cell_{axis}": pa.array(values[rows][calls.cell]) for axis, values in places.items()}
         return Batch(names, words, calls.counts(truth.shape), truth, ~book.blank, pa.table(columns))
 
     size = max(len(words), len(genes) * mean * (1 + noise))
@@ -77,7 +76,7 @@ def scrna(*, cells: int, genes: int, groups: int, depth: float, dropout: float |
 
     def draw(rows: slice) -> Batch:
         raw, truth = splat.draw_cells(population, kinds[rows], _stream(seed, rows), depth=depth, dropout=dropout)
-        return Batch(_names(table, rows), strings(gene_names), raw, truth, np.ones(genes, bool))
+        return Batch(_names(table, rows), pa.array(gene_names, pa.string()), raw, truth, np.ones(genes, bool))
 
     return Simulation(table, gene_names, [partial(draw, rows) for rows in _batches(cells, genes)])
 
@@ -100,8 +99,11 @@ def write(
 
 
 def _cell_table(kinds: NDArray[Any], labels: list[str], places: dict[str, NDArray[Any]]) -> pa.Table:
-    columns = {"cell": strings(numbered("cell", len(kinds))), "label": strings(labels).take(from_numpy(kinds))}
-    return pa.table(columns | {axis: from_numpy(np.ascontiguousarray(values)) for axis, values in places.items()})
+    columns = {
+        "cell": pa.array(numbered("cell", len(kinds)), pa.string()),
+        "label": pa.array(labels, pa.string()).take(kinds),
+    }
+    return pa.table(columns | places)
 
 
 def _names(cells: pa.Table, rows: slice) -> pa.Array:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from cellpost_io.errors import InputError, some
 from cellpost_io.readers import names
-from cellpost_io.readers.columns import among, as_text, from_numpy, is_number, strings, to_numpy, whole
+from cellpost_io.readers.columns import among, as_numbers, as_text, is_number, whole
 from cellpost_io.readers.files import reading
 from cellpost_io.readers.matrix import dense
 from cellpost_io.readers.tables import Table, is_path
@@ -27,7 +27,7 @@ def read_labels(source: Any) -> pa.Table:
     """
     if isinstance(source, Mapping) and not any(np.ndim(value) for value in source.values()):
         labels = ["" if _is_missing(label) else str(label) for label in source.values()]
-        source = pa.table({"cell": strings(map(str, source)), "label": strings(labels)})
+        source = pa.table({"cell": pa.array(map(str, source), pa.string()), "label": pa.array(labels, pa.string())})
     table = Table.of(source, (*names.CELL, *_LABEL, "result"), name="the labels")
     cell, result = table.find(*names.CELL), table.find("result")
     if cell is None:
@@ -44,9 +44,9 @@ def read_labels(source: Any) -> pa.Table:
     stored = dict(zip(wanted, table.read(list(wanted.values())).columns, strict=True))
     with reading(table.name):
         if pa.types.is_floating(stored["label"].type):
-            stored["label"] = from_numpy(to_numpy(stored["label"])).cast(pa.string())
+            stored["label"] = pa.array(np.asarray(stored["label"]), from_pandas=True).cast(pa.string())
         labels = pa.table({role: _text(column, table, wanted[role]) for role, column in stored.items()})
-    labels = labels.take(from_numpy(np.flatnonzero(~among(labels["label"], [""]))))
+    labels = labels.filter(pc.not_equal(labels["label"], ""))
     if not len(labels):
         raise InputError(f"{table.name} gives no cell a label. Fill in the column {table.columns[label]!r}.")
     return _once_each(labels, [role for role in wanted if role != "label"], table.name)
@@ -81,10 +81,10 @@ def read_features(source: Any, key: str) -> pa.Table:
             "Fill it in or remove the row."
         )
     if by_sample:
-        ids, headings, values = strings(headings), ids.to_pylist(), values.T
+        ids, headings, values = pa.array(headings, pa.string()), ids.to_pylist(), values.T
     if len({key, *headings}) <= len(headings):
         raise InputError(f"{table.name} has two features of the same name. Give each its own.")
-    return _once_each(pa.table([ids, *map(from_numpy, values.T)], [key, *headings]), [key], table.name)
+    return _once_each(pa.table([ids, *values.T], [key, *headings]), [key], table.name)
 
 
 def read_gene_list(source: Any, *, key: str = "gene") -> list[str]:
@@ -134,20 +134,20 @@ def read_prior(source: Any) -> pa.Table:
     )
     stored = table.read(ids, numbers)
     genes = _text(stored.column(0), table, gene)
-    labels = strings([""] * len(stored)) if label is None else _text(stored.column(1), table, label)
+    labels = pa.array([""] * len(stored), pa.string()) if label is None else _text(stored.column(1), table, label)
     columns = {"gene": genes, "label": labels, "mean": None, "dispersion": pa.nulls(len(stored), pa.float64())}
     for name, column in zip(("mean", "dispersion"), stored.columns[len(ids) :], strict=False):
         with reading(table.name):
-            values = to_numpy(column).astype(np.float64)
+            values = as_numbers(column).astype(np.float64)
         if (bad := (values < 0) | np.isinf(values) | (np.isnan(values) & (name == "mean"))).any():
             row = int(bad.argmax())
             raise InputError(
                 f"{table.name}: {genes[row].as_py()!r} has the {name} {values[row]:g}. Give a number of at least 0."
             )
-        columns[name] = from_numpy(values)
+        columns[name] = pa.array(values, from_pandas=True)
     prior = _once_each(pa.table(columns), ["gene", "label"], table.name)
-    unlabelled = pc.equal(prior["label"], strings([""])[0])
-    return prior.set_column(1, "label", pc.if_else(unlabelled, pa.nulls(1, pa.string())[0], prior["label"]))
+    unlabelled = pc.equal(prior["label"], "")
+    return prior.set_column(1, "label", pc.if_else(unlabelled, None, prior["label"]))
 
 
 def _is_missing(label: object) -> bool:
@@ -162,19 +162,19 @@ def _require(table: Table, wanted: Mapping[str, Sequence[str]], needed: str) -> 
 
 
 def _text(column: pa.ChunkedArray, table: Table, position: int) -> pa.Array:
-    return as_text(column, table.name, table.columns[position]).fill_null(strings([""])[0])
+    return as_text(column, table.name, table.columns[position]).fill_null("")
 
 
 def _once_each(table: pa.Table, keys: Sequence[str], source: str) -> pa.Table:
     """Keep the first of rows that repeat; refuse rows that have no id, or that share one and disagree."""
     if among(table[keys[0]], [""]).any():
         raise InputError(f"{source}: a row has no {keys[0]}. Fill it in or remove the row.")
-    joined = whole(pc.binary_join_element_wise(*(table[key] for key in keys), strings(["\0"])[0])).dictionary_encode()
+    joined = whole(pc.binary_join_element_wise(*(table[key] for key in keys), "\0")).dictionary_encode()
     if len(joined.dictionary) == len(table):
         return table
-    _, first, group = np.unique(to_numpy(joined.indices), return_index=True, return_inverse=True)
+    _, first, group = np.unique(np.asarray(joined.indices), return_index=True, return_inverse=True)
     for name, column in zip(table.column_names, table.columns, strict=True):
-        values = to_numpy(column if is_number(column.type) else whole(column).dictionary_encode().indices)
+        values = np.asarray(column if is_number(column.type) else whole(column).dictionary_encode().indices)
         theirs = values[first[group]]
         if (differs := (values != theirs) & ~(np.isnan(values) & np.isnan(theirs))).any():
             row = int(differs.argmax())
@@ -182,4 +182,4 @@ def _once_each(table: pa.Table, keys: Sequence[str], source: str) -> pa.Table:
                 f"{source}: {keys[0]} {table[keys[0]][row].as_py()!r} is listed twice, with {name!r} as "
                 f"{column[first[group[row]]].as_py()!r} and as {column[row].as_py()!r}. Keep one of the rows."
             )
-    return table.take(from_numpy(first))
+    return table.take(first)

@@ -46,8 +46,8 @@ class ArrowTable:
         wanted = [*ids, *numbers]
         # Each column of a batch has a fixed cost, which for wide tables calls for larger batches.
         wide = min(2048, 8 * blocks.BLOCK // len(wanted))
-        rows = blocks.BLOCK if coded else max(1, wide, blocks.BLOCK // len(wanted))
-        return _gathered(self._batches(span, wanted, ids if coded else [], rows), rows // 8)
+        rows = blocks.BLOCK if coded else max(1, wide, 2 * blocks.BLOCK // len(wanted))
+        return _gathered(self._batches(span, wanted, ids if coded else [], rows), rows, coded)
 
     def _batches(self, span: Span, wanted: list[int], coded: Sequence[int], rows: int) -> Iterator[pa.RecordBatch]:
         yield from self.table.select(wanted).to_batches(rows)
@@ -127,10 +127,18 @@ class IpcTable(ArrowTable):
             reader, order = _open_ipc(stored, list(position)), [position[field] for field in wanted]
             is_file = isinstance(reader, pa.ipc.RecordBatchFileReader)
             for batch in map(reader.get_batch, range(*span or (self._count,))) if is_file else reader:
-                batch.validate(full=True)
                 batch = batch.select(order)
+                _validate(batch, [wanted.index(column) for column in coded])
                 for start in range(0, len(batch), rows):
                     yield batch.slice(start, rows) if len(batch) > rows else batch
+
+
+def _validate(batch: pa.RecordBatch, coded: list[int]) -> None:
+    """Ids repeat, so whether they are UTF-8 is left for `encode` to check, once for each."""
+    for i in coded:
+        if batch.column(i).type == pa.string():
+            batch = batch.set_column(i, "", batch.column(i).view(pa.binary()))
+    batch.validate(full=True)
 
 
 def _open_ipc(stored: pa.NativeFile, fields: list[int] | None = None) -> pa.RecordBatchReader:
@@ -143,8 +151,8 @@ def _leaf_count(kind: pa.DataType) -> int:
     return sum(_leaf_count(kind.field(i).type) for i in range(kind.num_fields)) if kind.num_fields else 1
 
 
-def _gathered(batches: Iterable[pa.RecordBatch], least: int) -> Iterator[pa.Table]:
-    """Join small batches, since each costs a fixed amount further on."""
+def _gathered(batches: Iterable[pa.RecordBatch], size: int, coded: bool) -> Iterator[pa.Table]:
+    """Join small batches, since each costs a fixed amount further on; if shuffled, an amount for every cell."""
     waiting, rows = list[pa.RecordBatch](), 0
     for batch in batches:
         if rows and batch.schema != waiting[0].schema:
@@ -152,8 +160,13 @@ def _gathered(batches: Iterable[pa.RecordBatch], least: int) -> Iterator[pa.Tabl
             waiting, rows = [], 0
         waiting.append(batch)
         rows += len(batch)
-        if rows > least:
+        if rows > size // 8 and (rows > size * 3 // 4 or not (coded and _is_shuffled(batch.column(0)))):
             yield pa.Table.from_batches(waiting)
             waiting, rows = [], 0
     if rows:
         yield pa.Table.from_batches(waiting)
+
+
+def _is_shuffled(ids: pa.Array) -> bool:
+    """Whether plain ids seldom repeat. Those in a dictionary cannot be too many."""
+    return not pa.types.is_dictionary(ids.type) and len(ids[:1024].unique()) > 512

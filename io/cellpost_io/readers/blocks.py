@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 from scipy.sparse import csr_array
 
 from cellpost_io.counts import Counts
 from cellpost_io.errors import InputError
 from cellpost_io.limits import LIMITS, check_limit
-from cellpost_io.readers.columns import strings
 
 BLOCK = 1 << 22
 """Molecules or entries in a block."""
@@ -65,22 +64,32 @@ def block(matrix: csr_array, cells: pa.Array, genes: pa.Array, source: object) -
     return Counts(cells, genes, checked(matrix, cells, genes, source))
 
 
+def scratch(size: int, kind: DTypeLike) -> NDArray[Any]:
+    """An unfilled array from Arrow's pool, which reuses memory. Fresh pages would cost as much as filling them."""
+    return np.frombuffer(pa.allocate_buffer(size * np.dtype(kind).itemsize), kind)
+
+
 def sparse(dense: NDArray[Any]) -> csr_array:
-    """The non-zeros of a matrix; several times as fast as SciPy's constructor."""
+    """The non-zeros of a matrix: as float32, unless there is a value for `checked` to look at as it was stored."""
+    from cellpost_io.readers import loops
+
     if dense.flags.f_contiguous and not dense.flags.c_contiguous:
         return sparse(dense.T).T.tocsr()
-    rows, width = dense.shape
-    flat = dense.reshape(-1).astype(np.float32) if dense.dtype == np.float16 else dense.reshape(-1)
-    # NumPy finds true values without branching only if over a tenth are true, so the mask ends in a run of them.
-    mask = np.ones(len(flat) + len(flat) // 8, np.bool_)
-    np.not_equal(flat, 0, out=mask[: len(flat)])
-    where = np.flatnonzero(mask)
-    starts = np.arange(rows + 1) * width
-    indptr = np.searchsorted(where, starts)
-    where = where[: indptr[-1]]
-    indices = where.astype(np.int32)
-    indices -= np.repeat(starts[:-1].astype(np.int32), np.diff(indptr))
-    return csr_array((flat.take(where, mode="clip"), indices, indptr.astype(np.int32)), dense.shape)
+    if dense.dtype.kind not in "biuf":
+        raise ValueError(f"it holds values of type {dense.dtype}, not numbers")
+    with np.errstate(over="ignore"):
+        bits = np.ascontiguousarray(dense, np.float32).view(np.uint32)
+    size = int(np.count_nonzero(bits))
+    data, indices = (scratch(size + 1, np.uint32) for _ in range(2))
+    indptr = np.zeros(len(bits) + 1, np.uint32)
+    loops.compress_rows(bits, data, indices, indptr)
+    values, columns = data[:size].view(np.float32), indices[:size].view(np.int32)
+    # Taken as integers, the bits of NaN and of negative numbers come after those of every count.
+    if data[:size].max(initial=0) >= np.float32(LIMITS["count"]).view(np.uint32):
+        values = dense[np.repeat(np.arange(len(bits)), np.diff(indptr)), columns].astype(np.float64)
+    matrix = csr_array((values, columns, indptr.view(np.int32)), dense.shape)
+    matrix.has_canonical_format = True
+    return matrix
 
 
 def row_ranges(indptr: NDArray[Any], entries: int) -> list[tuple[int, int]]:
@@ -103,7 +112,7 @@ def gene_table(names: Sequence[str], source: object, metadata: pa.Table | None =
         raise InputError(f"{source} has no genes. Give a matrix of cells by genes.")
     if "" in names:
         raise InputError(f"{source}: gene number {names.index('') + 1:,} has no name. Name it or remove it.")
-    columns, notes, taken = {"gene": strings(names)}, [], set(names)
+    columns, notes, taken = {"gene": pa.array(names, pa.string())}, [], set(names)
     if len(taken) < len(names):
         unique, seen = [], Counter[str]()
         for name in names:
@@ -114,7 +123,7 @@ def gene_table(names: Sequence[str], source: object, metadata: pa.Table | None =
             seen[name] += 1
             taken.add(new)
             unique.append(new)
-        columns = {"gene": strings(unique), "name": columns["gene"]}
+        columns = {"gene": pa.array(unique, pa.string()), "name": columns["gene"]}
         renamed = [new for new, name in zip(unique, names, strict=True) if new != name]
         notes.append(f"{len(renamed):,} repeated gene names were made unique, such as {renamed[0]!r}.")
     for name in metadata.column_names if metadata is not None else ():

@@ -1,10 +1,9 @@
-"""Columns of ids and numbers, between Arrow and NumPy. Arrow's own converters import pandas, which is slow."""
+"""Columns of ids and numbers, whatever type they are stored in."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -13,37 +12,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from cellpost_io.errors import InputError
+from cellpost_io.readers.blocks import scratch
 
 _PUNCTUATION = re.compile(r"[\W_]+")
-_NAN = pa.Array.from_buffers(pa.float64(), 1, [None, pa.py_buffer(np.array([np.nan]))])[0]
-
-
-def strings(values: Iterable[str]) -> pa.Array:
-    encoded = list(map(str.encode, values))
-    offsets = np.fromiter(accumulate(map(len, encoded), initial=0), np.int32, len(encoded) + 1)
-    return pa.StringArray.from_buffers(len(encoded), pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded)))
-
-
-def bit_strings(words: NDArray[np.bool_]) -> pa.Array:
-    """Each row of bits as text."""
-    return strings(word.tobytes().decode() for word in words.astype(np.uint8) + ord("0"))
-
-
-def from_numpy(values: NDArray[Any]) -> pa.Array:
-    """Wrap an array of numbers; NaN becomes null."""
-    values = np.ascontiguousarray(values)
-    valid = pa.py_buffer(np.packbits(~np.isnan(values), bitorder="little")) if values.dtype.kind == "f" else None
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [valid, pa.py_buffer(values)])
-
-
-def to_numpy(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
-    """The numbers of a column; null becomes NaN."""
-    if not is_number(column.type):
-        column = column.cast(pa.uint8() if pa.types.is_boolean(column.type) else pa.float64())
-    if column.null_count:
-        column = column.cast(pa.float64(), safe=False).fill_null(_NAN)
-    values: NDArray[Any] = whole(column).to_tensor().to_numpy() if len(column) else np.empty(0, np.int32)
-    return values
 
 
 def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -54,6 +25,11 @@ def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 def is_number(kind: pa.DataType) -> bool:
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
+
+
+def as_numbers(column: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
+    """Null becomes NaN."""
+    return np.asarray(whole(column if is_number(column.type) else column.cast(pa.float64())))
 
 
 def as_text(column: pa.Array | pa.ChunkedArray, source: object, name: str) -> pa.Array:
@@ -81,58 +57,47 @@ def refuse_rounded(cells: pa.Array, source: object) -> None:
 
 def encode(column: pa.Array | pa.ChunkedArray, source: object, name: str) -> tuple[NDArray[np.int32], pa.Array]:
     """A column of ids as codes and the distinct strings that they stand for. A missing id becomes an empty one."""
-    if not pa.types.is_dictionary(column.type):
-        column = _encode_by_sorting(column) or column.dictionary_encode()
+    if column.type in (pa.string(), pa.large_string()) and not column.null_count:
+        column = _encode_strings(whole(column.cast(pa.string())))
+    elif not pa.types.is_dictionary(column.type):
+        column = column.dictionary_encode()
     elif column.type.index_type != pa.int32():
         column = column.cast(pa.dictionary(pa.int32(), column.type.value_type))
     column = whole(column)
+    column.dictionary.validate(full=True)
     codes, names = column.indices, as_text(column.dictionary, source, name)
     if codes.null_count:
-        codes = codes.fill_null(from_numpy(np.array([len(names)], np.int32))[0])
-        names = pa.concat_arrays([names, strings([""])])
-    elif not names.null_count and names.equals(column.dictionary.cast(pa.string())):
-        return to_numpy(codes), names
-    distinct = names.fill_null(strings([""])[0]).dictionary_encode()
-    return to_numpy(distinct.indices.take(codes)), distinct.dictionary
+        codes, names = codes.fill_null(len(names)), pa.concat_arrays([names, pa.array([""])])
+    codes = np.asarray(codes)
+    if len(codes) and codes.view(np.uint32).max() >= len(names):  # compiled loops will trust them
+        raise InputError(f"{source}: column {name!r} points outside its dictionary. Write the file again.")
+    if not names.null_count and names.equals(column.dictionary.cast(pa.string())):
+        return codes, names
+    distinct = names.fill_null("").dictionary_encode()
+    return np.asarray(distinct.indices).take(codes), distinct.dictionary
 
 
-def _encode_by_sorting(column: pa.Array | pa.ChunkedArray) -> pa.DictionaryArray | None:
-    """Encode ids that seldom repeat, on which Arrow's hash table misses the cache at every row. None for others."""
-    if len(column) < 1 << 16 or column.null_count or len(column[: 1 << 16].unique()) < 45_000:
-        return None
-    column = whole(column)
-    if pa.types.is_integer(column.type):
-        words = to_numpy(column).astype(np.uint64)[:, None]
-    elif (
-        column.type in (pa.string(), pa.large_string()) and (longest := pc.max(pc.binary_length(column)).as_py()) <= 40
-    ):
-        width = -(-longest // 8)
-        words = np.frombuffer(pc.ascii_rpad(column, 8 * width).buffers()[2], np.uint64, len(column) * width).reshape(
-            -1, width
-        )
-    else:
-        return None
-    # Sort on a hash in the high bits, with the row's number in the low ones.
-    key: NDArray[Any] = np.zeros(len(column), np.uint64)
-    shift = len(column).bit_length()
-    for word in words.T:
-        key ^= word
-        key ^= key >> 32
-        key *= 0x9E3779B97F4A7C15
-    key = key >> shift << shift | np.arange(len(column), dtype=np.uint64)
-    key.sort()
-    order = (key & (1 << shift) - 1).view(np.int64)
-    key >>= shift
-    new = np.concatenate([[True], key[1:] != key[:-1]])
-    if any(((word[1:] != word[:-1]) > new[1:]).any() for word in words.take(order, axis=0).T):
-        return None  # two ids share a hash
-    codes = np.empty(len(column), np.int32)
-    codes[order] = np.cumsum(new, dtype=np.int32) - 1
-    return pa.DictionaryArray.from_arrays(from_numpy(codes), column.take(from_numpy(order[new])), safe=False)
+def _encode_strings(column: pa.Array) -> pa.DictionaryArray:
+    """Arrow's `dictionary_encode`, several times as fast. The column has no nulls."""
+    from cellpost_io.readers import loops
+
+    _, bounds, characters = column.buffers()
+    offsets, codes = (
+        np.frombuffer(bounds, np.uint32, len(column) + 1, 4 * column.offset),
+        scratch(len(column), np.uint32),
+    )
+    text = characters if offsets[-1] >= 8 else bytes((characters or b"")[:8]).ljust(8)
+    words = np.ndarray(len(text) - 7, "<u8", text, strides=1)
+    room, distinct = 1 << 11, -1
+    while distinct < 0:  # start small, so as to stay in the cache
+        room *= 8
+        known, ahead = scratch(4 * room, np.uint64).reshape(room, 4), np.empty((256, 4), np.uint64)
+        distinct = loops.number_strings(offsets, words, np.zeros(3 * room, np.uint32), known, ahead, codes)
+    return pa.DictionaryArray.from_arrays(codes.view(np.int32), column.take(known[1 : distinct + 1, 3]), safe=False)
 
 
 def among(names: pa.Array, wanted: Iterable[str]) -> NDArray[np.bool_]:
-    return to_numpy(pc.is_in(names, value_set=strings(wanted))).view(np.bool_)
+    return np.asarray(pc.is_in(names, pa.array(wanted, pa.string())))
 
 
 def as_flag(text: str) -> int | None:

@@ -15,7 +15,7 @@ from scipy.sparse import csr_array
 from cellpost_io.counts import Counts, Source
 from cellpost_io.errors import InputError
 from cellpost_io.readers.blocks import checked
-from cellpost_io.readers.columns import encode, from_numpy, to_numpy, whole
+from cellpost_io.readers.columns import encode, whole
 from cellpost_io.readers.files import reading
 from cellpost_io.storage import Location
 
@@ -36,16 +36,16 @@ def write_part(folder: Location, index: int, block: Counts) -> None:
     cell = np.repeat(np.arange(len(sizes), dtype=np.int32), np.maximum(sizes, 1))
     gene = np.insert(counts.indices.astype(np.int32, copy=False), empty, 0)
     columns = {
-        "cell": pa.DictionaryArray.from_arrays(from_numpy(cell), block.cells),
-        "gene": pa.DictionaryArray.from_arrays(from_numpy(gene), block.genes),
-        "count": from_numpy(np.insert(counts.data.astype(np.float32, copy=False), empty, 0)),
+        "cell": pa.DictionaryArray.from_arrays(cell, block.cells),
+        "gene": pa.DictionaryArray.from_arrays(gene, block.genes),
+        "count": pa.array(np.insert(counts.data.astype(np.float32, copy=False), empty, 0)),
     }
     if block.corrected is not None:
         # Adding to a matrix of ones lines the corrected calls up with the entries of `counts`.
         ones = csr_array((np.ones(counts.nnz), counts.indices, counts.indptr), counts.shape)
         lined_up = ones + block.corrected
         lined_up.sort_indices()
-        columns["corrected"] = from_numpy(np.insert((lined_up.data - 1).astype(np.float32), empty, 0))
+        columns["corrected"] = pa.array(np.insert((lined_up.data - 1).astype(np.float32), empty, 0))
     _write(folder / _part(index), pa.table(columns), plain=True)
 
 
@@ -115,9 +115,9 @@ def _read(file: Location, genes: pa.Array, readouts: Location | None) -> Iterato
     if position.null_count:
         raise InputError(f"{file} has genes that genes.parquet lacks, so it is from another conversion. {_AGAIN}")
     indptr = np.flatnonzero(np.concatenate([[len(cell) > 0], cell[1:] != cell[:-1], [True]])).astype(np.int32)
-    cells, indices = cells.take(from_numpy(cell[indptr[:-1]])), to_numpy(position).take(gene)
+    cells, indices = cells.take(cell[indptr[:-1]]), np.asarray(position).take(gene)
     counts, *corrected = (
-        checked(csr_array((to_numpy(column).copy(), indices, indptr), (len(cells), len(genes))), cells, genes, file)
+        checked(csr_array((np.asarray(column).copy(), indices, indptr), (len(cells), len(genes))), cells, genes, file)
         for column in table.columns[2:]
     )
     yield Counts(cells, genes, counts, corrected[0] if corrected else None, _load(readouts) if readouts else None)

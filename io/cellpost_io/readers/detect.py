@@ -130,4 +130,4 @@ def _open_table(table: Table, codebook: Codebook | None, options: ReadOptions) -
 
 def _refuse_layer(name: str, options: ReadOptions) -> None:
     if options.get("layer"):
-        raise InputError(f"{name} has no layers. Leave out --layer, which is for AnnData.")
+        raise InputError(f"{name} has no layers. Leave out --layer, which is for AnnData and 10x h5 files.")

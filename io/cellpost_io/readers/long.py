@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from cellpost_io.counts import Codebook, Counts, Source
+from cellpost_io.counts import Codebook, Counts, Source, bit_strings
 from cellpost_io.errors import InputError, some
 from cellpost_io.limits import check_limit
 from cellpost_io.options import ReadOptions
@@ -21,12 +21,9 @@ from cellpost_io.readers.blocks import check_values
 from cellpost_io.readers.columns import (
     among,
     as_flag,
-    bit_strings,
+    as_numbers,
     encode,
-    from_numpy,
     refuse_rounded,
-    strings,
-    to_numpy,
     whole,
 )
 from cellpost_io.readers.files import reading
@@ -43,6 +40,7 @@ class _Layout:
 
     ids: Mapping[str, int]
     numbers: Mapping[str, int]
+    position: Mapping[str, int]
     columns: list[str]
     unassigned: str
     words: pa.Array | None
@@ -105,10 +103,11 @@ def open_long(table: Table, codebook: Codebook | None, options: ReadOptions) -> 
             raise InputError(
                 f"{table.name}: barcode_id may count from 0, as in MERlin, or from 1. Add a column 'gene' of names."
             )
-        words = strings(codebook.genes)
+        words = pa.array(codebook.genes, pa.string())
     layout = _Layout(
         {role: column for role, column in roles.items() if role not in counted},
         {role: roles[role] for role in counted},
+        _cell_position(table, roles),
         table.columns,
         ("0" if cosmx else "-1") if (unassigned := options.get("unassigned")) is None else str(unassigned),
         words,
@@ -131,6 +130,15 @@ def open_long(table: Table, codebook: Codebook | None, options: ReadOptions) -> 
     return Source(
         table.name, ("long counts" if counted else "molecules") + flagged, pieces, list(table.files), notes=notes
     )
+
+
+def _cell_position(table: Table, roles: Mapping[str, int]) -> dict[str, int]:
+    """The columns that repeat the cell's position on each row. A plain `x` and `y` are the molecule's."""
+    found = {axis: table.find(f"cell{axis}", f"cellposition{axis}") for axis in "xy"}
+    usable = {
+        axis: i for axis, i in found.items() if not (i is None or i in roles.values() or table.first.holds_text(i))
+    }
+    return usable if len(usable) == 2 else {}
 
 
 def _require_ids(table: Table, roles: Mapping[str, int]) -> None:
@@ -161,8 +169,9 @@ def _require_molecules(table: Table, roles: Mapping[str, int]) -> None:
 
 
 def _read(share: Share, layout: _Layout) -> Iterator[Counts]:
-    roles = [*layout.ids, *layout.numbers]
-    for source, batch in share.read(list(layout.ids.values()), list(layout.numbers.values()), coded=True):
+    numbers = {**layout.numbers, **layout.position}
+    roles = [*layout.ids, *numbers]
+    for source, batch in share.read(list(layout.ids.values()), list(numbers.values()), coded=True):
         with reading(source):
             block = _reduce(dict(zip(roles, batch.columns, strict=True)), layout, source)
         yield block
@@ -184,7 +193,7 @@ def _reduce(batch: Mapping[str, pa.ChunkedArray], layout: _Layout, source: str) 
         cell, cells, outside = _within_experiments(cell, cells, outside, *ids("experiment"))
     if layout.words is not None:
         genes = _named_by_row(genes, layout.words, source)
-    values = {role: to_numpy(batch[role]) for role in layout.numbers}
+    values = {role: as_numbers(batch[role]) for role in layout.numbers}
     for column in values.values():
         check_values(column, source, place)
     count, corrected = values.get("count"), values.get("corrected")
@@ -194,6 +203,7 @@ def _reduce(batch: Mapping[str, pa.ChunkedArray], layout: _Layout, source: str) 
         raise InputError(
             f"{source}: {place(int(np.argmax(corrected > count)))} has more corrected calls than calls. Mend it."
         )
+    flag = None
     for role in ("exact", "dist"):
         if role in layout.ids and "corrected" not in values:
             flags = _flags(batch[role])
@@ -204,13 +214,12 @@ def _reduce(batch: Mapping[str, pa.ChunkedArray], layout: _Layout, source: str) 
                     f"{source}: {place(row)} has {batch[role][row].as_py()!r} in column "
                     f"{layout.columns[layout.ids[role]]!r}, which must be {meaning}. Mend or remove such rows."
                 )
-            corrected = flags if role == "dist" else flags ^ 1
+            flag = flags if role == "dist" else flags ^ 1
     readout = _readouts(batch["readout"], source) if "readout" in batch else None
     if readout and layout.codebook:
-        corrected = _differ(gene, genes, readout, layout.codebook)
-    if count is not None and corrected is not None and "corrected" not in values:
-        corrected = count * corrected
-    block = tally(Calls(cell, cells, gene, genes, count, corrected, readout), outside, source)
+        flag = _differ(gene, genes, readout, layout.codebook)
+    position = [as_numbers(batch[axis]) for axis in layout.position]
+    block = tally(Calls(cell, cells, gene, genes, count, corrected, flag, readout, position), outside, source)
     for role, named in (("cell", block.cells), ("gene", block.genes)):
         if among(named, [""]).any():
             row = int(np.argmax(among(cells, [""])[cell] if role == "cell" else among(genes, [""])[gene]))
@@ -222,9 +231,9 @@ def _reduce(batch: Mapping[str, pa.ChunkedArray], layout: _Layout, source: str) 
 def _flags(column: pa.ChunkedArray) -> NDArray[np.uint8]:
     """0 and 1 as they are, and more than 1 for anything else."""
     if column.type in (pa.int8(), pa.uint8(), pa.bool_()) and not column.null_count:
-        return to_numpy(column).view(np.uint8)
+        return np.asarray(whole(column)).view(np.uint8)
     if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
-        values = to_numpy(column)
+        values = np.asarray(whole(column))
         flags: NDArray[np.uint8] = (values != 0).view(np.uint8) << (values != 1).view(np.uint8)
         return flags
     codes, texts = encode(column, "", "")
@@ -235,16 +244,14 @@ def _flags(column: pa.ChunkedArray) -> NDArray[np.uint8]:
 def _within_experiments(
     cell: NDArray[Any], cells: pa.Array, outside: NDArray[np.bool_], experiment: NDArray[Any], experiments: pa.Array
 ) -> tuple[NDArray[Any], pa.Array, NDArray[np.bool_]]:
-    pairs = from_numpy(experiment.astype(np.int64) * len(cells) + cell).dictionary_encode()
-    first, second = np.divmod(to_numpy(pairs.dictionary), len(cells))
-    joined = pc.binary_join_element_wise(
-        experiments.take(from_numpy(first)), cells.take(from_numpy(second)), strings(["_"])[0]
-    )
-    return to_numpy(pairs.indices), joined, outside[second]
+    pairs = pa.array(experiment.astype(np.int64) * len(cells) + cell).dictionary_encode()
+    first, second = np.divmod(np.asarray(pairs.dictionary), len(cells))
+    joined = pc.binary_join_element_wise(experiments.take(first), cells.take(second), "_")
+    return np.asarray(pairs.indices), joined, outside[second]
 
 
 def _named_by_row(numbers: pa.Array, words: pa.Array, source: str) -> pa.Array:
-    rows = pc.index_in(numbers, value_set=strings(map(str, range(len(words)))))
+    rows = pc.index_in(numbers, value_set=pa.array(map(str, range(len(words))), pa.string()))
     if rows.null_count:
         raise InputError(
             f"{source}: barcode_id {some(numbers.filter(rows.is_null()).to_pylist())} is not a row of the codebook, "
@@ -266,6 +273,6 @@ def _differ(
     gene: NDArray[Any], genes: pa.Array, readout: tuple[NDArray[Any], pa.Array], codebook: Codebook
 ) -> NDArray[np.uint8]:
     """1 for each row whose readout is not its gene's word."""
-    words = bit_strings(codebook.words).take(pc.index_in(genes, value_set=strings(codebook.genes)))
-    flags: NDArray[np.uint8] = to_numpy(pc.index_in(words, value_set=readout[1])).take(gene) != readout[0]
+    words = bit_strings(codebook.words).take(pc.index_in(genes, value_set=pa.array(codebook.genes, pa.string())))
+    flags: NDArray[np.uint8] = np.asarray(pc.index_in(words, value_set=readout[1])).take(gene) != readout[0]
     return flags.view(np.uint8)

@@ -16,7 +16,7 @@ from cellpost_io.counts import Codebook, Counts, Source
 from cellpost_io.errors import InputError, some
 from cellpost_io.options import ReadOptions
 from cellpost_io.readers import blocks, names
-from cellpost_io.readers.columns import among, as_text, from_numpy, refuse_rounded, strings, to_numpy, whole
+from cellpost_io.readers.columns import among, as_numbers, as_text, refuse_rounded, whole
 from cellpost_io.readers.metadata import read_metadata
 from cellpost_io.readers.regroup import among_genes, by_cell
 from cellpost_io.readers.sniff import looks_numeric
@@ -51,7 +51,9 @@ def open_matrix(table: Table, codebook: Codebook | None, options: ReadOptions) -
         notes.append(f"Columns read as metadata, not as counts: {some([table.columns[i] for i in described])}.")
     if _orientation(table, key, headings, codebook, options) == "genes":
         genes, kept, more = _row_genes(table, key, described)
-        piece = partial(_read_genes, table.shares(), numbers, strings(headings), whole(genes["gene"]), kept)
+        piece = partial(
+            _read_genes, table.shares(), numbers, pa.array(headings, pa.string()), whole(genes["gene"]), kept
+        )
         layout = f"matrix of {len(genes):,} genes in rows by {len(headings):,} cells"
         return Source(table.name, layout, [piece], list(table.files), genes, ordered=True, notes=notes + more)
     genes, more = blocks.gene_table(headings, table.name)
@@ -108,7 +110,7 @@ def _require_matrix(table: Table, key: int, headings: list[str], described: list
             f"{table.name} seems to have no header: it starts with {some(table.columns, 4)}. Add a line that "
             "names the columns, the first of them 'cell' or 'gene'."
         )
-    _refuse_totals(strings(headings[-1:]), table.name)
+    _refuse_totals(pa.array(headings[-1:], pa.string()), table.name)
 
 
 def _refuse_totals(ids: pa.Array, source: str) -> None:
@@ -156,14 +158,14 @@ def _orientation(table: Table, key: int, headings: list[str], codebook: Codebook
 def _row_genes(table: Table, key: int, described: list[int]) -> tuple[pa.Table, NDArray[np.bool_], list[str]]:
     """The genes that the rows name, which rows are kept, and notes."""
     if isinstance(table.first, TextTable) and len(table.files) == 1:
-        columns = [strings(values) for values in table.first.all_values([key, *described])]
+        columns = [pa.array(values, pa.string()) for values in table.first.all_values([key, *described])]
     else:
         batches = [batch for share in table.shares() for _, batch in share.read([key, *described], [])]
-        columns = pa.concat_tables(batches).columns if batches else [strings([])]
+        columns = pa.concat_tables(batches).columns if batches else [pa.array([], pa.string())]
     ids = as_text(columns[0], table.name, table.columns[key])
     _refuse_totals(ids[-1:], table.name)
     kept = ~among(ids, _SUMMARIES)
-    rows = from_numpy(np.flatnonzero(kept))
+    rows = pa.array(np.flatnonzero(kept))
     metadata = pa.table(
         {table.columns[i]: column.take(rows) for i, column in zip(described, columns[1:], strict=False)}
     )
@@ -178,7 +180,7 @@ def dense(batch: pa.Table) -> NDArray[Any]:
     try:
         parts = [part.to_tensor(row_major=False).to_numpy().T for part in batch.to_batches()]
     except (pa.ArrowTypeError, pa.ArrowNotImplementedError):  # nulls, decimals or half floats
-        parts = [np.stack([to_numpy(column).astype(np.float64) for column in batch.columns])]
+        parts = [np.stack([as_numbers(column).astype(np.float64) for column in batch.columns])]
     return (parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)).T
 
 

@@ -14,7 +14,7 @@ from cellpost_io.counts import Codebook, Counts, Source
 from cellpost_io.errors import InputError
 from cellpost_io.options import ReadOptions
 from cellpost_io.readers import blocks
-from cellpost_io.readers.columns import from_numpy, whole
+from cellpost_io.readers.columns import whole
 
 
 def open_array(array: Any, codebook: Codebook | None, options: ReadOptions) -> Source:
@@ -28,7 +28,7 @@ def open_array(array: Any, codebook: Codebook | None, options: ReadOptions) -> S
             "column for each word, blanks included, in the codebook's order, or a table with named columns."
         )
     genes, _ = blocks.gene_table(codebook.genes if codebook else [str(i) for i in range(array.shape[1])], "the array")
-    cells = from_numpy(np.arange(array.shape[0])).cast(pa.string())
+    cells = pa.array(np.arange(array.shape[0])).cast(pa.string())
     pieces = array_pieces(array, cells, whole(genes["gene"]), "the array")
     return Source(
         "the array", f"array of {len(cells):,} cells by {len(genes):,} genes", pieces, (), genes, ordered=True

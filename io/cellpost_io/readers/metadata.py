@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from cellpost_io.errors import InputError, some
 from cellpost_io.readers import names
-from cellpost_io.readers.columns import among, as_text, find, keyword, refuse_rounded, strings, whole
+from cellpost_io.readers.columns import among, as_text, find, keyword, refuse_rounded, whole
 from cellpost_io.readers.tables import Share
 from cellpost_io.readers.text import DECIMAL_COMMA, MISSING
 
@@ -19,7 +19,7 @@ def read_metadata(shares: Sequence[Share], key: int, columns: Sequence[int]) -> 
     name, headings = shares[0].name, shares[0].columns
     batches = [batch for share in shares for _, batch in share.read([key, *columns], [])]
     if not batches:
-        return pa.table({"cell": strings([])})
+        return pa.table({"cell": pa.array([], pa.string())})
     ids, *values = pa.concat_tables(batches).columns
     described = {headings[i]: _typed(whole(column)) for i, column in zip(columns, values, strict=True)}
     return cell_table(as_text(ids, name, headings[key]), described, name)
@@ -49,7 +49,7 @@ def _typed(column: pa.Array) -> pa.Array:
     if column.type != pa.string():
         return column
     column = pc.utf8_trim_whitespace(column)
-    present = pc.if_else(pc.is_in(column, value_set=strings(MISSING)), pa.nulls(1, pa.string())[0], column)
+    present = pc.if_else(pc.is_in(column, value_set=pa.array(MISSING, pa.string())), None, column)
     if pc.any(pc.match_substring_regex(present[:100], DECIMAL_COMMA)).as_py():
         present = pc.replace_substring(present, ",", ".")
     # Long runs of digits and leading zeros mark ids, which stay text.

@@ -20,7 +20,12 @@ class _Spilled:
 
     def __init__(self, array: NDArray[Any], file: IO[bytes]) -> None:
         self._file, self._start, self._type = file, file.tell(), array.dtype
-        file.write(array.data)
+        try:
+            file.write(array.data)
+            file.flush()
+        except OSError as error:
+            error.add_note(f"while regrouping by cell in {tempfile.gettempdir()}; TMPDIR names another folder")
+            raise
 
     def __getitem__(self, span: slice) -> NDArray[Any]:
         values = np.empty(span.stop - span.start, self._type)
@@ -35,7 +40,10 @@ def among_genes(part: csr_array, first: int, genes: int) -> csr_array:
 
 
 def by_cell(parts: Iterable[csr_array], cells: pa.Array, genes: pa.Array, source: object) -> Iterator[Counts]:
-    """The sum of `parts`, each all cells by all genes. Those beyond a piece's worth wait in a temporary file."""
+    """The sum of `parts`, each all cells by all genes.
+
+    Those beyond a piece's worth wait in a temporary file. It has no name, so not even a killed run leaves it behind.
+    """
     with tempfile.TemporaryFile() as spill:
         stored, indptr, held = [], np.zeros(len(cells) + 1, np.int64), 0
         for part in parts:

@@ -1,9 +1,11 @@
-"""Reduce calls in any order to a sparse matrix, in NumPy calls that release the GIL."""
+"""Reduce calls in any order to a sparse matrix."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +13,8 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array, csr_array
 
 from cellpost_io.counts import Counts
-from cellpost_io.readers.blocks import checked, sparse
-from cellpost_io.readers.columns import from_numpy
+from cellpost_io.limits import LIMITS, check_limit
+from cellpost_io.readers.blocks import scratch
 
 
 @dataclass(frozen=True)
@@ -26,108 +28,95 @@ class Calls:
     count: NDArray[Any] | None = None
     """None where each row is one molecule."""
     corrected: NDArray[Any] | None = None
+    """How many of each row's `count` were corrected."""
+    flag: NDArray[Any] | None = None
+    """Or a byte for each row: 1 if all were, 0 if none."""
     readout: tuple[NDArray[Any], pa.Array] | None = None
+    position: Sequence[NDArray[Any]] = ()
+    """x and y of each row's cell."""
 
 
 def tally(calls: Calls, outside: NDArray[np.bool_], source: object) -> Counts:
-    """Count by cell and gene. `outside` marks the ids in `calls.cells` that stand for no cell."""
-    cells, genes = calls.cells, calls.genes
-    first, matrices = _count_molecules(calls) if calls.count is None else (0, _sum_counts(calls))
-    counts = matrices[0]
-    left_out = outside[first : first + counts.shape[0]]
-    unassigned = int(counts[left_out].sum(dtype=np.float64)) if left_out.any() else 0
-    rows = np.flatnonzero((np.diff(counts.indptr) > 0) & ~left_out)
-    if len(rows) < len(cells):
-        cells, matrices = cells.take(from_numpy(first + rows)), [_rows(matrix, rows) for matrix in matrices]
-    counts = matrices[0]
-    entries = (
-        counts if calls.count is None else csr_array((counts.data + 1, counts.indices, counts.indptr), counts.shape)
+    """Count by cell and gene. `outside` marks the ids in `calls.cells` that stand for no cell.
+
+    A row of the result has each gene once, in any order. Zeros stay, so a cell or gene of only zeros is still seen.
+    """
+    cell, spans, order = _group(calls.cell, len(calls.cells))
+
+    def grouped(rows: Any) -> Any:
+        return rows if rows is None or order is None else rows.take(order, mode="wrap")
+
+    left_out = outside[cell]
+    unassigned = (
+        np.diff(spans[left_out]).sum() if calls.count is None else calls.count[outside[calls.cell]].sum(dtype=float)
     )
-    used = np.ones(len(cells), np.float32) @ entries > 0
-    if not used.all():
-        genes, position = genes.take(from_numpy(np.flatnonzero(used))), np.cumsum(used, dtype=np.int32) - 1
-        matrices = [csr_array((m.data, position.take(m.indices), m.indptr), (len(cells), len(genes))) for m in matrices]
-    if calls.count is not None:
-        matrices = [checked(matrix, cells, genes, source) for matrix in matrices]
-    corrected = matrices[1] if len(matrices) > 1 else None
-    return Counts(cells, genes, matrices[0], corrected, _readouts(calls, outside), unassigned)
-
-
-def _rows(matrix: csr_array, rows: NDArray[np.intp]) -> csr_array:
-    if np.diff(matrix.indptr)[rows].sum() < matrix.nnz:
-        return matrix[rows]
-    indptr = np.append(matrix.indptr[rows], matrix.indptr[-1:])
-    return csr_array((matrix.data, matrix.indices, indptr), (len(rows), matrix.shape[1]))
-
-
-def _count_molecules(calls: Calls) -> tuple[int, list[csr_array]]:
-    """The lowest cell code, and from that row on the counts and, with the same entries, the corrected counts."""
-    first = int(calls.cell.min())
-    shape = int(calls.cell.max()) + 1 - first, len(calls.genes)
-    cell = calls.cell - first if first else calls.cell
-    dense_enough = shape[0] * shape[1] <= 8 * len(cell)
-    counts, corrected = (dense_enough and _by_adding(calls, cell, shape)) or _by_sorting(calls, cell, shape)
-    if corrected is None:
-        return first, [counts]
-    return first, [
-        counts,
-        csr_array((corrected.astype(np.float32), counts.indices.copy(), counts.indptr.copy()), shape),
-    ]
-
-
-def _by_adding(
-    calls: Calls, cell: NDArray[Any], shape: tuple[int, int]
-) -> tuple[csr_array, NDArray[Any] | None] | None:
-    """Add into a dense matrix whose entries hold both counts, in 16 bits each. None if that is too few."""
-    if calls.corrected is None:
-        weights = np.ones(len(cell), np.uint32)
+    cells = calls.cells.take(cell[~left_out])
+    add = partial(_add, spans[~left_out], grouped(calls.gene), grouped(calls.flag), len(calls.genes))
+    sums = add(grouped(calls.count))
+    if sums.largest > LIMITS["count"]:
+        entry = sums.counts.argmax()
+        names = cells[np.searchsorted(sums.indptr, entry, "right") - 1], calls.genes[sums.indices[entry]]
+        check_limit("count", sums.largest, f"{source}: cell {names[0].as_py()!r}, gene {names[1].as_py()!r}")
+    if calls.corrected is not None:
+        corrected = add(grouped(calls.corrected)).counts
+    elif calls.flag is not None:
+        corrected = sums.flags if calls.count is None else add(grouped(calls.count * calls.flag)).counts
     else:
-        weights = np.left_shift(calls.corrected, 16, dtype=np.uint32)
-        weights |= 1
-    packed = sparse(coo_array((weights, (cell, calls.gene)), shape).toarray())
-    corrected = None if calls.corrected is None else packed.data >> 16
-    packed.data &= 0xFFFF
-    if packed.data.sum() != len(cell):
-        return None
-    packed.data = packed.data.view(np.int32).astype(np.float32)
-    return packed, corrected
-
-
-def _by_sorting(calls: Calls, cell: NDArray[Any], shape: tuple[int, int]) -> tuple[csr_array, NDArray[Any] | None]:
-    """Pack cell, gene and flag into one key, which NumPy sorts with vector instructions, and measure the runs."""
-    shift = shape[1].bit_length()
-    key: NDArray[Any] = cell.astype(np.uint32 if (shape[0] + 1) << (shift + 1) < 1 << 32 else np.uint64)
-    key <<= shift
-    key |= calls.gene.view(np.uint32)
-    flags = calls.corrected
-    if flags is not None:
-        key <<= 1
-        key |= flags
-    key.sort()
-    if flags is not None:
-        flags = key & 1
-        key >>= 1
-    change = np.ones(len(key) + 1, np.bool_)
-    np.not_equal(key[1:], key[:-1], out=change[1:-1])
-    starts = np.flatnonzero(change)
-    key = key.take(starts[:-1])
-    indptr = np.cumsum(np.bincount((key >> shift).astype(np.intp) + 1, minlength=shape[0] + 1), dtype=np.int32)
-    key &= (1 << shift) - 1
-    counts = csr_array((np.diff(starts.astype(np.int32)).astype(np.float32), key.astype(np.int32), indptr), shape)
-    return counts, None if flags is None else np.diff(
-        np.cumsum(flags, out=flags).take(starts[1:] - 1), prepend=flags.dtype.type(0)
+        corrected = None
+    genes = calls.genes.filter(sums.used)
+    indices = sums.indices if sums.used.all() else (np.cumsum(sums.used, dtype=np.int32) - 1).take(sums.indices)
+    matrix = partial(csr_array, shape=(len(cells), len(genes)))
+    # Should a cell's rows disagree, the least value counts, so that their order does not matter.
+    least = [np.fmin.reduceat(grouped(axis), spans[:, 0])[~left_out] for axis in calls.position]
+    return Counts(
+        cells,
+        genes,
+        matrix((sums.counts, indices, sums.indptr)),
+        None if corrected is None else matrix((corrected, indices, sums.indptr)),
+        _readouts(calls, outside),
+        int(unassigned),
+        np.array(least, np.float64) if least else None,
     )
 
 
-def _sum_counts(calls: Calls) -> list[csr_array]:
-    """Zeros stay as entries, so that a cell or gene which has only zeros is still seen."""
-    shape = len(calls.cells), len(calls.genes)
-    # Going by way of columns puts each row in order for less than sorting it would cost.
-    return [
-        coo_array((values.astype(np.float64), (calls.cell, calls.gene)), shape).tocsc().tocsr()
-        for values in (calls.count, calls.corrected)
-        if values is not None
-    ]
+def _group(cell: NDArray[Any], cells: int) -> tuple[NDArray[Any], NDArray[np.int64], NDArray[np.int64] | None]:
+    """The cells that occur, where the rows of each start and stop, and in what order of rows if not their own."""
+    from cellpost_io.readers import loops
+
+    if np.count_nonzero(changes := cell[1:] != cell[:-1]) < cells:
+        bounds = np.concatenate([[0], np.flatnonzero(changes) + 1, [len(cell)]])
+        if np.bincount(present := cell[bounds[:-1]]).max() == 1:
+            return present, np.column_stack([bounds[:-1], bounds[1:]]), None
+    bounds, order = np.zeros(cells + 2, np.uint32), scratch(len(cell), np.int64)
+    loops.sort_rows(cell.view(np.uint32), bounds, order)
+    present = np.flatnonzero(np.diff(bounds))
+    return present, np.column_stack([bounds[present], bounds[present + 1]]).astype(np.int64), order
+
+
+class _Sums(NamedTuple):
+    counts: NDArray[np.float32]
+    flags: NDArray[np.float32]
+    indices: NDArray[np.int32]
+    indptr: NDArray[np.int32]
+    used: NDArray[np.bool_]
+    largest: float
+
+
+def _add(
+    spans: NDArray[np.int64], gene: NDArray[Any], flag: NDArray[Any] | None, genes: int, count: NDArray[Any] | None
+) -> _Sums:
+    from cellpost_io.readers import loops
+
+    flag = np.zeros(len(gene), np.uint8) if flag is None else flag.view(np.uint8)
+    count = np.empty(0) if count is None else np.ascontiguousarray(count, np.float64)
+    seen, sums, used = (np.zeros(genes, kind) for kind in (np.uint64, np.float64, np.uint8))
+    kinds = np.uint8, np.float32, np.float32, np.uint32
+    is_first, counts, flags, indices = (scratch(len(gene), kind) for kind in kinds)
+    gene, indptr = gene.view(np.uint32), np.zeros(len(spans) + 1, np.uint32)
+    largest = loops.add_rows(spans, gene, flag, count, seen, sums, used, is_first, counts, flags, indices, indptr)
+    # SciPy would copy a plain slice of a much larger array.
+    counts, flags, indices = (np.frombuffer(pa.py_buffer(a[: indptr[-1]]), a.dtype) for a in (counts, flags, indices))
+    return _Sums(counts, flags, indices.view(np.int32), indptr.view(np.int32), used.view(np.bool_), largest)
 
 
 def _readouts(calls: Calls, outside: NDArray[np.bool_]) -> pa.Table | None:
@@ -139,8 +128,8 @@ def _readouts(calls: Calls, outside: NDArray[np.bool_]) -> pa.Table | None:
     pairs.eliminate_zeros()
     gene, readout = pairs.tocoo().coords
     columns = (
-        calls.genes.take(from_numpy(gene)),
-        texts.take(from_numpy(readout)),
-        from_numpy(pairs.data.astype(np.int64)),
+        calls.genes.take(gene),
+        texts.take(readout),
+        pa.array(pairs.data.astype(np.int64)),
     )
     return pa.table(list(columns), ["gene", "readout", "count"])

@@ -18,7 +18,7 @@ from cellpost_io.counts import Codebook, Counts, Source
 from cellpost_io.errors import InputError, some
 from cellpost_io.options import ReadOptions
 from cellpost_io.readers import blocks, names
-from cellpost_io.readers.columns import as_text, strings, whole
+from cellpost_io.readers.columns import as_text, whole
 from cellpost_io.readers.files import line_runs, reading, visible_files
 from cellpost_io.readers.foreign import XENIUM
 from cellpost_io.readers.regroup import by_cell
@@ -95,7 +95,7 @@ def _genes(
             "Give a matrix of RNA counts."
         )
     rows = np.flatnonzero(kept).tolist()
-    metadata = pa.table({"gene_id": strings(ids[row] for row in rows)} if symbols else {})
+    metadata = pa.table({"gene_id": pa.array([ids[row] for row in rows], pa.string())} if symbols else {})
     genes, notes = blocks.gene_table([(symbols or ids)[row] or ids[row] for row in rows], source, metadata)
     others = Counter(kind for kind in kinds or () if kind not in _GENES)
     notes += [f"{count:,} features of type {kind!r} were left out." for kind, count in others.items()]
@@ -157,7 +157,7 @@ def open_h5(file: Location, root: Any, codebook: Codebook | None, options: ReadO
         )
     else:
         genes, kept, notes = _genes(texts("genes"), texts("gene_names"), None, file, codebook)
-    cells = strings(texts("barcodes"))
+    cells = pa.array(texts("barcodes"), pa.string())
     pieces = matrix_pieces(file, group, cells, whole(genes["gene"]), kept=kept)
     layout = f"10x HDF5, {len(cells):,} cells by {len(genes):,} genes"
     return Source(str(file), layout, pieces, [file], genes, ordered=True, notes=notes)

@@ -21,6 +21,11 @@ from cellpost_io.readers.files import is_compressed, kind_of, reading
 from cellpost_io.readers.regroup import among_genes, by_cell
 from cellpost_io.storage import Location
 
+_LOST = (
+    "lacks a chunk of its sparse matrix, which would be read as zeros. Copy the store again; or, if the matrix "
+    "holds long runs of explicit zeros, write it again after eliminate_zeros()."
+)
+
 
 @contextmanager
 def opened(place: Location) -> Iterator[Any]:
@@ -105,7 +110,7 @@ def matrix_pieces(
         raise InputError(
             f"{place}: the matrix does not fit its {len(cells):,} cells and {len(genes):,} genes. Write the file again."
         )
-    rows = partial(_rows, place, element.name, width)
+    rows = partial(_rows, place, element.name, width, _lacks_chunks(place, element, indptr))
     if by_gene:
         return [partial(_read_by_gene, partial(rows, 0, indptr), cells, genes, place)]
     return [
@@ -121,8 +126,19 @@ def matrix_pieces(
     ]
 
 
+def _lacks_chunks(place: Location, element: Any, indptr: NDArray[np.int64]) -> bool:
+    """Zarr stores no chunk of zeros, and so reads a lost one as zeros. Refuse a sparse matrix where that shows."""
+    if hasattr(element, "dtype") or not hasattr(element["data"], "nchunks"):
+        return False
+    arrays = {name: element[name] for name in ("data", "indices", "indptr")}
+    lacking = {name for name, array in arrays.items() if array.size and array.nchunks_initialized < array.nchunks}
+    if "data" in lacking or ("indptr" in lacking and indptr[-1] != arrays["data"].size):
+        raise InputError(f"{place} {_LOST}")
+    return bool(lacking)
+
+
 def _rows(
-    place: Location, path: str, width: int, first: int, indptr: NDArray[np.int64]
+    place: Location, path: str, width: int, lacks_chunks: bool, first: int, indptr: NDArray[np.int64]
 ) -> Iterator[tuple[int, csr_array]]:
     """Runs of stored rows from row `first` on, each with its distance from there."""
     with opened(place) as root:
@@ -136,7 +152,11 @@ def _rows(
             if len(indices) and not 0 <= indices.min() <= indices.max() < width:
                 raise ValueError("an index lies outside the matrix")
             pointers = (indptr[start : stop + 1] - indptr[start]).astype(np.int32)
-            yield start, csr_array((data, indices.astype(np.int32, copy=False), pointers), (stop - start, width))
+            matrix = csr_array((data, indices.astype(np.int32, copy=False), pointers), (stop - start, width))
+            # Zeros in place of lost indices or pointers make a row name the same column again.
+            if lacks_chunks and not matrix.sorted_indices().has_canonical_format:
+                raise InputError(f"{place} {_LOST}")
+            yield start, matrix
 
 
 _Rows = Callable[[], Iterator[tuple[int, csr_array]]]

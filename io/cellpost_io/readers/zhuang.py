@@ -11,10 +11,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from cellpost_io.counts import Codebook, Counts, Source
+from cellpost_io.counts import Codebook, Counts, Source, bit_strings
 from cellpost_io.errors import InputError
 from cellpost_io.readers import blocks
-from cellpost_io.readers.columns import among, bit_strings, encode, from_numpy, strings
+from cellpost_io.readers.columns import among, encode
 from cellpost_io.readers.files import reading
 from cellpost_io.readers.tally import Calls, tally
 from cellpost_io.storage import Location
@@ -76,13 +76,14 @@ def _read(file: Location, record: np.dtype[Any], offset: int, count: int, codebo
     ids = fields["cellID"] if "cellID" in fields else fields["feature_id"]
     if "in_feature" in fields:  # feature_id is only the nearest cell
         ids = np.where(fields["in_feature"] == 1, ids.astype(np.int64), -1)
-    cell, cells = encode(from_numpy(ids), file, "cell")
+    cell, cells = encode(pa.array(ids), file, "cell")
     corrected = readout = None
     if "error_bit" in fields:
         corrected, readout = fields["error_bit"] > 0, _readouts(gene, fields["error_bit"], codebook, file)
     if "is_exact" in fields:
         corrected = fields["is_exact"] == 0
-    yield tally(Calls(cell, cells, gene, strings(codebook.genes), None, corrected, readout), among(cells, ["-1"]), file)
+    calls = Calls(cell, cells, gene, pa.array(codebook.genes), flag=corrected, readout=readout)
+    yield tally(calls, among(cells, ["-1"]), file)
 
 
 def _genes(fields: dict[str, NDArray[Any]], codebook: Codebook, file: Location) -> NDArray[np.int32]:
@@ -109,7 +110,7 @@ def _readouts(
         raise InputError(
             f"{file} corrects bit {error_bit.max()}, but {codebook.name} has {bits}. Give the run's own codebook."
         )
-    codes, pairs = encode(from_numpy(gene * (bits + 1) + error_bit.astype(np.int32)), file, "error_bit")
+    codes, pairs = encode(pa.array(gene * (bits + 1) + error_bit.astype(np.int32)), file, "error_bit")
     row, bit = np.divmod(np.array(pairs.to_pylist(), np.int32), bits + 1)
     read = codebook.words[row] ^ (np.arange(1, bits + 1) == bit[:, None])
     return codes, bit_strings(read)

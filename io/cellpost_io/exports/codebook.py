@@ -1,16 +1,13 @@
 """Codebooks as tables, in the layouts that are written."""
 
 import re
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from cellpost_io.counts import Codebook
+from cellpost_io.counts import Codebook, bit_strings
 from cellpost_io.errors import InputError, some
 from cellpost_io.exports.text import inert
-from cellpost_io.readers.columns import from_numpy, strings
 from cellpost_io.storage import Location
 
 
@@ -24,16 +21,9 @@ def numbered(prefix: str, count: int) -> list[str]:
     return [f"{prefix}{number:0{width}}" for number in range(1, count + 1)]
 
 
-def bit_strings(words: NDArray[Any]) -> pa.Array:
-    """Rows of bits as text."""
-    offsets = np.arange(len(words) + 1, dtype=np.int32) * np.int32(words.shape[1])
-    digits = words.astype(np.uint8, order="C") + np.uint8(ord("0"))
-    return pa.StringArray.from_buffers(len(words), pa.py_buffer(offsets), pa.py_buffer(digits))
-
-
 def check_names(book: Codebook, file: Location) -> None:
     """Refuse names that text could hold only altered: those a spreadsheet would run, comments and broken lines."""
-    guarded = inert(strings(book.genes)).to_pylist()
+    guarded = inert(pa.array(book.genes, pa.string())).to_pylist()
     odd = [gene for gene, safe in zip(book.genes, guarded, strict=True) if gene != safe or re.search("^#|[\r\n]", gene)]
     if odd and not file.name.endswith(".parquet"):
         raise InputError(
@@ -44,14 +34,16 @@ def check_names(book: Codebook, file: Location) -> None:
 
 def plain_table(book: Codebook) -> pa.Table:
     """`feat`, `codeword` and `expressed`, as MERFISHtools has them."""
-    expressed = from_numpy((~book.blank).astype(np.int32))
-    return pa.table({"feat": strings(book.genes), "codeword": bit_strings(book.words), "expressed": expressed})
+    expressed = pa.array((~book.blank).astype(np.int32))
+    return pa.table(
+        {"feat": pa.array(book.genes, pa.string()), "codeword": bit_strings(book.words), "expressed": expressed}
+    )
 
 
 def wide_table(book: Codebook) -> pa.Table:
     """A column for each bit, as a MERSCOPE has them. Only its name marks a blank."""
-    names = strings(book.genes)
-    bits = zip(
-        numbered("bit", book.words.shape[1]), map(from_numpy, book.words.T.astype(np.int32, order="C")), strict=True
+    names = pa.array(book.genes, pa.string())
+    bits = zip(numbered("bit", book.words.shape[1]), book.words.T.astype(np.int32), strict=True)
+    return pa.table(
+        {"name": names, "id": names, "barcodeType": pa.array(["merfish"] * len(names), pa.string()), **dict(bits)}
     )
-    return pa.table({"name": names, "id": names, "barcodeType": strings(["merfish"] * len(names)), **dict(bits)})

@@ -8,13 +8,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from cellpost_io.designed import check_names, plain_table, wide_table
 from cellpost_io.errors import InputError
+from cellpost_io.exports.codebook import check_names, plain_table, wide_table
+from cellpost_io.exports.table import refuse_replacing, write_table
 from cellpost_io.exports.tenx import write_tenx
 from cellpost_io.exports.text import write_matrix
-from cellpost_io.readers.columns import strings
 from cellpost_io.simulation import Batch, Simulation
-from cellpost_io.single_table import refuse_replacing, write_table
 from cellpost_io.storage import Location
 
 _LABELS, _TRUTH = "labels.csv", "truth.parquet"
@@ -62,9 +61,9 @@ class SimulationFiles:
         experiment = self.experiment
         blocks = ((batch.cells, batch.raw) for batch in map(self._drawn, range(len(experiment.batches))))
         if experiment.book is None:
-            write_tenx(self.input, strings(experiment.genes), blocks)
+            write_tenx(self.input, pa.array(experiment.genes, pa.string()), blocks)
             return
-        write_matrix(self.folder / _BY_GENE, strings(experiment.book.genes), blocks, separator=",")
+        write_matrix(self.folder / _BY_GENE, pa.array(experiment.book.genes, pa.string()), blocks, separator=",")
         cells = experiment.cells.drop_columns("label")
         write_table(self.folder / _METADATA, cells.rename_columns([_MERSCOPE[name] for name in cells.column_names]))
 
