@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cellpost import plots as plots
     from cellpost.api.codebook import codebook as codebook
-    from cellpost.api.diffexp import diffexp as diffexp
     from cellpost.api.convert import convert as convert
     from cellpost.api.demo import demo as demo
+    from cellpost.api.diffexp import diffexp as diffexp
     from cellpost.api.error_rates import error_rates as error_rates
     from cellpost.api.export import annotate as annotate
     from cellpost.api.export import export as export

@@ -1,5 +1,7 @@
 """The `cellpost` command. Exit status: 0 done, 2 bad input or usage, 1 anything else."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -9,9 +11,9 @@ from typing import Annotated
 import typer
 
 from cellpost.commands.codebook import codebook
-from cellpost.commands.diffexp import diffexp
 from cellpost.commands.convert import convert
 from cellpost.commands.demo import demo
+from cellpost.commands.diffexp import diffexp
 from cellpost.commands.error_rates import error_rates
 from cellpost.commands.export import export
 from cellpost.commands.impute import impute
@@ -61,6 +63,8 @@ class _Lines(logging.Handler):
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # runs use one anyway; idle threads only slow the start
+    gc.set_threshold(200_000)  # imports and compilation make millions of objects that are no garbage
+    atexit.register(gc.freeze)  # nor need they be searched for garbage at exit
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a cancelled run ends its cluster's jobs too
     try:
         app(prog_name="cellpost")

@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -33,14 +34,14 @@ def build_index(pieces: list[Bundle], inputs: Inputs, work: Location, seed: int,
         )
     genes = _genes(pieces, inputs, warnings)
     fields = list(range(min(block["columns"] for block in blocks)))
-    staged = (pa.table(staging.read_batches(work / block["file"], fields=fields)) for block in blocks)
+    staged = (pa.table(staging.read_batches(work / f"{block['file']}.cells").select(fields)) for block in blocks)
     cells = _cells(staged, inputs, warnings)
     facts, cells = _side_information(cells, inputs, seed, warnings)
 
     size = int(np.clip(entries // genes.num_rows, _FEWEST_CELLS, _MOST_CELLS))
     size = max(size, -(-cells.num_rows // _MOST_PARTS))
     batches = cells.combine_chunks().to_batches(size)
-    staging.write_batches(work / "index.arrow", batches)
+    offsets = staging.write_batches(work / "index.arrow", batches)
     bounds = [i * size if source.ordered else batch["cell"][0].as_py() for i, batch in enumerate(batches)]
     side = inputs.gene_features
     return facts | {
@@ -56,7 +57,10 @@ def build_index(pieces: list[Bundle], inputs: Inputs, work: Location, seed: int,
         "unassigned": sum(piece["unassigned"] for piece in pieces),
         "warnings": warnings,
         "flagged": blocks[0]["flagged"],
-        "slices": _slices(blocks, bounds, source.ordered),
+        "spans": [
+            ((offsets[0], *offsets[i : i + 2]), staged)
+            for i, staged in enumerate(_spans(blocks, bounds, source.ordered))
+        ],
     }
 
 
@@ -83,7 +87,7 @@ def _written(genes: pa.Table, inputs: Inputs, warnings: list[str]) -> Any:
     if inputs.genes is None or inputs.genes.table is None:
         return np.arange(genes.num_rows)
     wanted = inputs.genes.table["gene"]
-    names = [genes[name] for name in ("gene", "name", "id") if name in genes.column_names]
+    names = [genes[name] for name in ("gene", "name", "gene_id") if name in genes.column_names]
     names = pa.chunked_array([chunk for column in names for chunk in column.cast(pa.string()).chunks])
     unknown = wanted.filter(pc.invert(pc.is_in(wanted, names)))
     if len(unknown) == len(wanted):
@@ -172,14 +176,15 @@ def _readouts(pieces: list[Bundle]) -> pa.Table | None:
     return pool_readouts(tables) if tables else None
 
 
-def _slices(blocks: list[Bundle], bounds: list[Any], ordered: bool) -> list[dict[str, list[int]]]:
-    """For each partition, the first and last batch of each staged file that may hold its cells."""
-    slices: list[dict[str, list[int]]] = [{} for _ in bounds]
+def _spans(blocks: list[Bundle], bounds: list[Any], ordered: bool) -> list[dict[str, staging.Span]]:
+    """For each partition, the span of each staged file that may hold its cells."""
+    spans: list[dict[str, staging.Span]] = [{} for _ in bounds]
     row = 0
     for block in blocks:
-        for batch, (rows, first, last) in enumerate(block["batches"]):
+        file, offsets = block["file"], block["offsets"]
+        for (rows, first, last), (start, stop) in zip(block["batches"], pairwise(offsets), strict=True):
             low, high = (row, row + rows - 1) if ordered else (first, last)
-            for partition in range(bisect_right(bounds, low) - 1, bisect_right(bounds, high)):
-                slices[partition].setdefault(block["file"], [batch, batch])[1] = batch
+            for found in spans[bisect_right(bounds, low) - 1 : bisect_right(bounds, high)]:
+                found[file] = offsets[0], found[file][1] if file in found else start, stop
             row += rows
-    return slices
+    return spans

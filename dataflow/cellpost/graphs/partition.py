@@ -55,8 +55,8 @@ def _partition(inputs: Inputs, work: Location, seed: int) -> Bundle:
     facts: Bundle = compute(delayed(build_index)(pieces, ids_only, work, seed, partition_entries()), "Reading", pieces)
 
     genes = shared(pa.array(facts["genes"], pa.string()))
-    flagged, slices = facts.pop("flagged"), facts.pop("slices")
-    steps = [delayed(_regroup)(work, i, shared(found), genes, flagged) for i, found in enumerate(slices)]
+    flagged, spans = facts.pop("flagged"), facts.pop("spans")
+    steps = [delayed(_regroup)(work, i, shared(found), genes, flagged) for i, found in enumerate(spans)]
     totals = compute(fold(_add_totals, steps), "Partitioning")
     check_limit("count", totals["largest"], source.name)
     return facts | dict(totals)
@@ -102,15 +102,24 @@ def _write_block(counts: Counts, work: Location, file: str, ordered: bool) -> Bu
         rows = rows.sort_by("cell")
     step = max(1, _BATCH_ENTRIES * rows.num_rows // max(counts.counts.nnz, 1))
     batches = [rows[start:stop] for start, stop in pairwise([*range(0, rows.num_rows, step), rows.num_rows])]
-    staging.write_batches(work / file, batches, genes=counts.genes)
-    spans = [(batch.num_rows, batch["cell"][0].as_py(), batch["cell"][-1].as_py()) for batch in batches]
-    return {"file": file, "batches": spans, "flagged": counts.corrected is not None, "columns": len(cells)}
+    offsets = staging.write_batches(work / file, batches, genes=counts.genes)
+    staging.write_batches(work / f"{file}.cells", [rows.select(list(cells))])  # all that the index reads
+    ends = [(batch.num_rows, batch["cell"][0].as_py(), batch["cell"][-1].as_py()) for batch in batches]
+    return {
+        "file": file,
+        "batches": ends,
+        "offsets": offsets,
+        "flagged": counts.corrected is not None,
+        "columns": len(cells),
+    }
 
 
-def _regroup(work: Location, index: int, slices: dict[str, list[int]], genes: pa.Array, flagged: bool) -> Bundle:
+def _regroup(
+    work: Location, index: int, spans: tuple[staging.Span, dict[str, staging.Span]], genes: pa.Array, flagged: bool
+) -> Bundle:
     def regroup() -> Bundle:
-        cells = staging.read_batches(work / "index.arrow", [index])
-        staged = [staging.read_batches(work / file, range(first, last + 1)) for file, (first, last) in slices.items()]
+        cells = staging.read_batches(work / "index.arrow", spans[0])
+        staged = [staging.read_batches(work / file, span) for file, span in spans[1].items()]
         found = pc.index_in(pa.chunked_array([rows["cell"] for rows in staged], pa.string()), cells["cell"])
         row = np.asarray(found.fill_null(-1))
         columns = [np.asarray(pc.index_in(staging.genes_of(rows), genes).fill_null(-1)) for rows in staged]
