@@ -102,7 +102,7 @@ def to_anndata(
     from cellpost_io.exports.h5ad import in_memory
 
     selection = Selection(results.open(result), cells, genes)
-    _check_memory(len(selection.rows), len(selection.genes), "Choose cells or genes, or export to h5ad.")
+    check_layers_fit(len(selection.rows), len(selection.genes), "Choose cells or genes, or export to h5ad.")
     return in_memory(selection)
 
 
@@ -114,8 +114,8 @@ def annotate(adata: AnnData, result: PathLike | Result) -> AnnData:
     """
     from cellpost_io.exports.joined import joined
 
-    _check_memory(
-        adata.n_obs, adata.n_vars, "Give an output, then take fewer genes with cellpost.open(OUT).to_anndata()."
+    check_layers_fit(
+        adata.n_obs, adata.n_vars, "Take fewer genes with cellpost.open(OUT).to_anndata()."
     )
     return joined(adata, results.open(result))
 
@@ -196,7 +196,7 @@ def _ids(given: Any, kind: str) -> tuple[Iterable[str] | None, list[Location]]:
     return read_gene_list(file, key=kind), [file]
 
 
-def _check_memory(cells: int, genes: int, remedy: str) -> None:
+def check_layers_fit(cells: int, genes: int, remedy: str) -> None:
     import psutil
 
     needed, total = cells * genes * len(POSTERIOR) * 4, psutil.virtual_memory().total

@@ -109,7 +109,7 @@ def impute(
 
         validation = partial(cross_validation, chosen)
     task = job.Job("impute", model, chosen, inputs, parameters, seed, partial(_check_counts, normalized), validation)
-    return job.returned(data, job.run(task, output, overwrite, running))
+    return job.returning(data, partial(job.run, task, output, overwrite, running))
 
 
 def _model(name: str, clusters: int | None, normalized: bool, sampler: dict[str, Any]) -> Any:

@@ -77,7 +77,7 @@ def run(task: Job, output: PathLike | None, overwrite: bool, running: RunOptions
         )
         writing = min(data.cells, data.partition_cells) * len(data.written) * _WRITING_BYTES
         with fitting_in_memory(max(task.model.memory(data), writing)):
-            job.run(task.model, data, store, task.validation, {"layout": source.layout, "notes": notes, "warnings": []})
+            job.run(task.model, data, store, task.validation, {"layout": source.layout, "notes": notes})
     store.clean()
     result = Result(root)
     result.scratch = scratch
@@ -86,13 +86,14 @@ def run(task: Job, output: PathLike | None, overwrite: bool, running: RunOptions
     return result
 
 
-def returned(data: Any, result: Result) -> Result | AnnData:
+def returning(data: Any, run: Callable[[], Result]) -> Result | AnnData:
     """An AnnData comes back as one, with the estimates as layers."""
     if type(data).__module__.partition(".")[0] != "anndata":
-        return result
-    from cellpost.api.export import annotate
+        return run()
+    from cellpost.api.export import annotate, check_layers_fit
 
-    return annotate(data, result)
+    check_layers_fit(*data.shape, "Save it as h5ad and give that file, then export the genes that you need.")
+    return annotate(data, run())
 
 
 @contextmanager

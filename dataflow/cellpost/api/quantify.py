@@ -98,7 +98,7 @@ def quantify(
     inputs = Inputs(source, book, labels=grouping(labels, "labels"), prior=given)
     parameters = {"error_rates": rates, "codebook": book.name, **reading}
     task = job.Job("quantify", model, chosen, inputs, parameters, seed, partial(_check, book, given))
-    return job.returned(data, job.run(task, output, overwrite, running))
+    return job.returning(data, partial(job.run, task, output, overwrite, running))
 
 
 def check_whole(data: Dataset) -> None:

@@ -121,6 +121,6 @@ def _commit(
         "fit": fit.summary,
         "validation": held_out,
         "notes": facts["notes"] + fit.notes,
-        "warnings": facts["warnings"] + data.warnings + fit.warnings,
+        "warnings": data.warnings + fit.warnings,
     }
     store.commit(parts, tables, facts | summary)
