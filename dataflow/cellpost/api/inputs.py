@@ -1,7 +1,6 @@
 """Open what a user names as a job's inputs."""
 
 import logging
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, cast
@@ -16,6 +15,7 @@ from cellpost_io import readers
 from cellpost_io.counts import Codebook, Source
 from cellpost_io.errors import InputError
 from cellpost_io.options import ReadOptions
+from cellpost_io.readers.tables import is_path
 from cellpost_io.storage import Location
 
 log = logging.getLogger("cellpost")
@@ -30,10 +30,6 @@ def split(options: Mapping[str, Any]) -> tuple[ReadOptions, RunOptions]:
     return cast(ReadOptions, {name: value for name, value in reading.items() if value is not None}), cast(
         RunOptions, running
     )
-
-
-def is_path(value: Any) -> bool:
-    return isinstance(value, str | os.PathLike | Location)
 
 
 def side(value: Any, role: str, read: Callable[[Any], pa.Table]) -> Side | None:

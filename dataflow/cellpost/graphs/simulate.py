@@ -99,10 +99,7 @@ def write(
 
 
 def _cell_table(kinds: NDArray[Any], labels: list[str], places: dict[str, NDArray[Any]]) -> pa.Table:
-    columns = {
-        "cell": pa.array(numbered("cell", len(kinds)), pa.string()),
-        "label": pa.array(labels, pa.string()).take(kinds),
-    }
+    columns = {"cell": numbered("cell", len(kinds)), "label": pa.array(labels).take(kinds)}
     return pa.table(columns | places)
 
 

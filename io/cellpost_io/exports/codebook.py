@@ -23,7 +23,7 @@ def numbered(prefix: str, count: int) -> list[str]:
 
 def check_names(book: Codebook, file: Location) -> None:
     """Refuse names that text could hold only altered: those a spreadsheet would run, comments and broken lines."""
-    guarded = inert(pa.array(book.genes, pa.string())).to_pylist()
+    guarded = inert(pa.array(book.genes)).to_pylist()
     odd = [gene for gene, safe in zip(book.genes, guarded, strict=True) if gene != safe or re.search("^#|[\r\n]", gene)]
     if odd and not file.name.endswith(".parquet"):
         raise InputError(
@@ -34,16 +34,12 @@ def check_names(book: Codebook, file: Location) -> None:
 
 def plain_table(book: Codebook) -> pa.Table:
     """`feat`, `codeword` and `expressed`, as MERFISHtools has them."""
-    expressed = pa.array((~book.blank).astype(np.int32))
-    return pa.table(
-        {"feat": pa.array(book.genes, pa.string()), "codeword": bit_strings(book.words), "expressed": expressed}
-    )
+    expressed = (~book.blank).astype(np.int32)
+    return pa.table({"feat": pa.array(book.genes), "codeword": bit_strings(book.words), "expressed": expressed})
 
 
 def wide_table(book: Codebook) -> pa.Table:
     """A column for each bit, as a MERSCOPE has them. Only its name marks a blank."""
-    names = pa.array(book.genes, pa.string())
+    names = pa.array(book.genes)
     bits = zip(numbered("bit", book.words.shape[1]), book.words.T.astype(np.int32), strict=True)
-    return pa.table(
-        {"name": names, "id": names, "barcodeType": pa.array(["merfish"] * len(names), pa.string()), **dict(bits)}
-    )
+    return pa.table({"name": names, "id": names, "barcodeType": ["merfish"] * len(names), **dict(bits)})

@@ -1,6 +1,5 @@
 """Outputs that are one table."""
 
-import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,6 +9,7 @@ import pyarrow.parquet as pq
 from cellpost_io.errors import InputError
 from cellpost_io.exports.targets import check_target
 from cellpost_io.exports.text import write_text
+from cellpost_io.readers.tables import is_path
 from cellpost_io.result import Result
 from cellpost_io.storage import Location, PathLike
 
@@ -30,7 +30,7 @@ def table_target(
 
 
 def refuse_replacing(target: Location, inputs: Iterable[Any], *, overwrite: bool) -> None:
-    if any(Location.of(given) == target for given in inputs if isinstance(given, str | os.PathLike | Location)):
+    if any(Location.of(given) == target for given in inputs if is_path(given)):
         raise InputError(f"{target} is an input, and the output would replace it. Choose another output.")
     if target.exists() and not overwrite:
         raise InputError(f"{target} already exists. Choose another output, or add --overwrite.")

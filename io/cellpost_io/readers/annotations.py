@@ -134,7 +134,7 @@ def read_prior(source: Any) -> pa.Table:
     )
     stored = table.read(ids, numbers)
     genes = _text(stored.column(0), table, gene)
-    labels = pa.array([""] * len(stored), pa.string()) if label is None else _text(stored.column(1), table, label)
+    labels = pa.repeat("", len(stored)) if label is None else _text(stored.column(1), table, label)
     columns = {"gene": genes, "label": labels, "mean": None, "dispersion": pa.nulls(len(stored), pa.float64())}
     for name, column in zip(("mean", "dispersion"), stored.columns[len(ids) :], strict=False):
         with reading(table.name):

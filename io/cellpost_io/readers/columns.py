@@ -57,8 +57,10 @@ def refuse_rounded(cells: pa.Array, source: object) -> None:
 
 def encode(column: pa.Array | pa.ChunkedArray, source: object, name: str) -> tuple[NDArray[np.int32], pa.Array]:
     """A column of ids as codes and the distinct strings that they stand for. A missing id becomes an empty one."""
-    if column.type in (pa.string(), pa.large_string()) and not column.null_count:
-        column = _encode_strings(whole(column.cast(pa.string())))
+    if column.type == pa.large_string():  # copied first, since a slice's own offsets may be too large to cast
+        column = pa.concat_arrays(getattr(column, "chunks", [column])).cast(pa.string())
+    if column.type == pa.string() and not column.null_count:
+        column = _encode_strings(whole(column))
     elif not pa.types.is_dictionary(column.type):
         column = column.dictionary_encode()
     elif column.type.index_type != pa.int32():
@@ -82,13 +84,10 @@ def _encode_strings(column: pa.Array) -> pa.DictionaryArray:
     from cellpost_io.readers import loops
 
     _, bounds, characters = column.buffers()
-    offsets, codes = (
-        np.frombuffer(bounds, np.uint32, len(column) + 1, 4 * column.offset),
-        scratch(len(column), np.uint32),
-    )
+    offsets = np.frombuffer(bounds, np.uint32, len(column) + 1, 4 * column.offset)
     text = characters if offsets[-1] >= 8 else bytes((characters or b"")[:8]).ljust(8)
     words = np.ndarray(len(text) - 7, "<u8", text, strides=1)
-    room, distinct = 1 << 11, -1
+    codes, room, distinct = scratch(len(column), np.uint32), 1 << 11, -1
     while distinct < 0:  # start small, so as to stay in the cache
         room *= 8
         known, ahead = scratch(4 * room, np.uint64).reshape(room, 4), np.empty((256, 4), np.uint64)

@@ -93,6 +93,7 @@ def add_rows(
     entry, largest, one, half = np.uint64(0), 0.0, np.uint64(1), np.uint64(32)
     for cell in range(len(spans)):
         first, start, stop = entry, np.uint64(spans[cell, 0]), np.uint64(spans[cell, 1])
+        # Apart, these two loops do not make each row wait to learn where the last one was written.
         for row in range(start, stop):
             before = seen[gene[row]]  # rows in the low half, flags in the high one
             seen[gene[row]] = before + (one | np.uint64(flag[row]) << half)

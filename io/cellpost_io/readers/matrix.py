@@ -51,9 +51,7 @@ def open_matrix(table: Table, codebook: Codebook | None, options: ReadOptions) -
         notes.append(f"Columns read as metadata, not as counts: {some([table.columns[i] for i in described])}.")
     if _orientation(table, key, headings, codebook, options) == "genes":
         genes, kept, more = _row_genes(table, key, described)
-        piece = partial(
-            _read_genes, table.shares(), numbers, pa.array(headings, pa.string()), whole(genes["gene"]), kept
-        )
+        piece = partial(_read_genes, table.shares(), numbers, pa.array(headings), whole(genes["gene"]), kept)
         layout = f"matrix of {len(genes):,} genes in rows by {len(headings):,} cells"
         return Source(table.name, layout, [piece], list(table.files), genes, ordered=True, notes=notes + more)
     genes, more = blocks.gene_table(headings, table.name)
@@ -110,7 +108,7 @@ def _require_matrix(table: Table, key: int, headings: list[str], described: list
             f"{table.name} seems to have no header: it starts with {some(table.columns, 4)}. Add a line that "
             "names the columns, the first of them 'cell' or 'gene'."
         )
-    _refuse_totals(pa.array(headings[-1:], pa.string()), table.name)
+    _refuse_totals(pa.array(headings[-1:]), table.name)
 
 
 def _refuse_totals(ids: pa.Array, source: str) -> None:
@@ -165,7 +163,7 @@ def _row_genes(table: Table, key: int, described: list[int]) -> tuple[pa.Table, 
     ids = as_text(columns[0], table.name, table.columns[key])
     _refuse_totals(ids[-1:], table.name)
     kept = ~among(ids, _SUMMARIES)
-    rows = pa.array(np.flatnonzero(kept))
+    rows = np.flatnonzero(kept)
     metadata = pa.table(
         {table.columns[i]: column.take(rows) for i, column in zip(described, columns[1:], strict=False)}
     )

@@ -35,8 +35,9 @@ class _Spilled:
 
 
 def among_genes(part: csr_array, first: int, genes: int) -> csr_array:
-    """A run of genes in its place among all of them."""
-    return csr_array((part.data, part.indices + np.int32(first), part.indptr), (part.shape[0], genes))
+    """A run of genes in its place among all of them. `part` is used up."""
+    part.indices += first
+    return csr_array((part.data, part.indices, part.indptr), (part.shape[0], genes))
 
 
 def by_cell(parts: Iterable[csr_array], cells: pa.Array, genes: pa.Array, source: object) -> Iterator[Counts]:

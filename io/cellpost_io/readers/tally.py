@@ -127,9 +127,5 @@ def _readouts(calls: Calls, outside: NDArray[np.bool_]) -> pa.Table | None:
     pairs = coo_array((weights, (calls.gene, codes)), (len(calls.genes), len(texts))).tocsr()
     pairs.eliminate_zeros()
     gene, readout = pairs.tocoo().coords
-    columns = (
-        calls.genes.take(gene),
-        texts.take(readout),
-        pa.array(pairs.data.astype(np.int64)),
-    )
-    return pa.table(list(columns), ["gene", "readout", "count"])
+    columns = [calls.genes.take(gene), texts.take(readout), pairs.data.astype(np.int64)]
+    return pa.table(columns, ["gene", "readout", "count"])
