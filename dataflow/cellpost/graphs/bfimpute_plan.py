@@ -9,7 +9,7 @@ from dask.delayed import delayed
 from numpy.typing import NDArray
 
 from cellpost.graphs.compute import shared
-from cellpost.graphs.dataset import Dataset, _concatenate
+from cellpost.graphs.dataset import Dataset, concatenate
 from cellpost.graphs.model import Cells
 from cellpost.kernels.bfimpute.clustering import SAMPLE, Centres, cluster, label_centres
 from cellpost_io import bundle
@@ -24,7 +24,7 @@ class Share(NamedTuple):
     def load(self, data: Dataset) -> Cells:
         """These cells in order of rank, with one partition in memory at a time."""
         loaded = map(data.load, np.unique(self.partitions).tolist())
-        return _concatenate([cells.take(np.flatnonzero(np.isin(cells.rank, self.ranks))) for cells in loaded])
+        return concatenate([cells.take(np.flatnonzero(np.isin(cells.rank, self.ranks))) for cells in loaded])
 
 
 class Roster(NamedTuple):

@@ -84,7 +84,7 @@ class Dataset:
     def gather(self, keep: Callable[[Cells], NDArray[np.bool_]]) -> Delayed:
         """The graph of the cells that `keep` marks in each partition, sorted by rank."""
         rule = shared(keep)
-        picked: Delayed = delayed(_concatenate)([delayed(_pick)(self.node, i, rule) for i in range(self.partitions)])
+        picked: Delayed = delayed(concatenate)([delayed(_pick)(self.node, i, rule) for i in range(self.partitions)])
         return picked
 
     def sample(self, cells: int) -> Delayed:
@@ -101,7 +101,7 @@ def _pick(data: Dataset, partition: int, keep: Callable[[Cells], NDArray[np.bool
     return cells.take(np.flatnonzero(keep(cells)))
 
 
-def _concatenate(pieces: Sequence[Cells]) -> Cells:
+def concatenate(pieces: Sequence[Cells]) -> Cells:
     fields: dict[str, Any] = {}
     for name, first in vars(pieces[0]).items():
         if first is not None:
