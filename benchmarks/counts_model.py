@@ -1,6 +1,6 @@
 """The accuracy figures of docs/counts.md.
 
-    python benchmarks/counts_model.py DATA [--tables models accuracy coverage side sample] [--seeds 3]
+    python benchmarks/counts_model.py DATA [--tables models splits accuracy coverage side sample] [--seeds 3]
 
 DATA holds `zheng_pbmc_facs`, `cellbench_rnamix_celseq2` and `chu_celltype_subset`, each with `counts.parquet` and
 `cells.parquet`, and `bulk.parquet` for the last. A figure is the mean over the seeds, then their range.
@@ -89,11 +89,23 @@ def accuracy(data: Path, rng: np.random.Generator) -> Rows:
         yield f"r with bulk, {name}", {"value": stats.pearsonr(logged(values, 1e6), bulk, axis=1).statistic.mean()}
 
 
+def splits(data: Path, rng: np.random.Generator) -> Rows:
+    """1,000 random halvings of 300 B cells, without labels: how often over six genes pass a rank test at FDR 5%."""
+    pbmc, types = load(data / "zheng_pbmc_facs")
+    alike = subset(pbmc[types == "CD19+ B"], 300, 1200, rng)
+    halves = rng.permuted(np.tile(np.arange(300) < 150, (1000, 1)), axis=1)
+    for name, values in (("raw", alike), ("estimate", impute(alike).matrix())):
+        z = halves @ stats.zscore(stats.rankdata(logged(values), axis=0)) / np.sqrt(150 * 150 / 299)
+        found = (stats.false_discovery_control(2 * stats.norm.sf(abs(z)), axis=1) <= 0.05).sum(axis=1)
+        yield name, {"share": (found > 6).mean()}
+
+
 def coverage(_: Path, rng: np.random.Generator) -> Rows:
     """Splat simulations, whose expected counts are known."""
     cases = {
         "one type, 1,000 x 2,000": (1000, 2000, 1, 6000, None),
         "five types, 1,000 x 2,000": (1000, 2000, 5, 6000, None),
+        "one type, 8 x 2,000": (8, 2000, 1, 6000, None),
         "three types, 30 x 2,000": (30, 2000, 3, 6000, None),
         "five types, 500 x 20,000, dropout": (500, 20_000, 5, np.exp(11), 3),
     }
@@ -134,7 +146,7 @@ def sample(data: Path, rng: np.random.Generator) -> Rows:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (models, accuracy, coverage, side, sample)}
+    tables = {table.__name__: table for table in (models, splits, accuracy, coverage, side, sample)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--tables", nargs="+", choices=tables, default=list(tables))

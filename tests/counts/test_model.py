@@ -85,8 +85,9 @@ def test_intervals_cover_at_any_dispersion(excess):
     assert coverage(impute(rng.poisson(truth)), truth) > 0.92
 
 
-def test_independent_genes_get_no_factors():
-    result = impute(simulate(300, 400, 1, 2000)[0])
+@pytest.mark.parametrize("cells", [8, 300])
+def test_independent_genes_get_no_factors(cells):
+    result = impute(simulate(cells, 400, 1, 2000)[0])
     assert result.manifest["fit"]["factors"] == 0
     assert not result.cells["factor_00"].to_numpy().any()
 
@@ -148,7 +149,7 @@ def test_tiny_inputs_keep_their_totals(shape):
     counts = np.random.default_rng(0).poisson(20, shape)
     result = impute(counts, validate=True, labels=by_cell(range(shape[0])))
     assert_sound(result)
-    np.testing.assert_allclose(result.matrix("estimate").sum(axis=1), counts.sum(axis=1), rtol=0.03)
+    np.testing.assert_allclose(result.matrix("estimate").sum(axis=1), counts.sum(axis=1), atol=0.5, rtol=0.01)
 
 
 def test_empty_cells_and_genes_stay_empty_and_fractions_are_counts(types):

@@ -21,7 +21,7 @@ from cellpost.kernels.counts.gibbs import Schedule
 from cellpost.kernels.counts.learn import CORE_GENES, Learned, learn
 from cellpost.kernels.counts.posterior import Posterior, denoise
 
-SAMPLE_CELLS = 5000, 20_000
+SAMPLE_CELLS = 10_000, 20_000
 """The sample is a fifth of the cells, within these bounds."""
 _SAMPLE_COUNTS = 2**24  # and it holds about this many counts above zero at most
 _PER_LABEL = 100

@@ -42,7 +42,7 @@ class Chain:
         accepted = new_density - density + (noise**2 - back**2).sum(axis=1) / 2 > -rng.exponential(size=len(state))
         state.mean[accepted], pull[accepted] = proposal.mean[accepted], new_pull[accepted]
         if keep:
-            # The gradient averages to zero, and adding it cancels the draw's own noise (Mira et al. 2013).
+            # The gradient averages to zero, and adding it cancels the draw's own noise.
             self._sum += state.mean[:, state.free] + self._colour(stride * pull)
             self._kept += 1
         else:

@@ -107,12 +107,11 @@ def dispersion(counts: csr_array, seen: Scatter) -> Array:
     likelihood = np.column_stack([np.bincount(gene, log_odds(values, means, excess), width) for excess in grid])
     likelihood = likelihood + log_zero(seen.expected[:, None], grid) - np.outer(ones, np.log1p(grid))
     fano[sparse] = _shrink(likelihood[sparse], grid, seen.observed[sparse])
+    fano[sparse] *= counts.shape[0] / max(counts.shape[0] - 1, 1)  # the gene's level was fitted to these counts
 
     # The moment estimate is about chi-squared, with fewer degrees of freedom where the counts are low.
     moment, expected, grid = seen.fano[rich, None], seen.expected[rich, None], _grid(seen.fano[rich], 8)
-    freedom = expected**2 / (
-        seen.squares[rich, None] + expected * (3 - 2.5 / np.maximum(moment, 1)) * np.maximum(moment, 1)
-    )
+    freedom = expected**2 / (seen.squares[rich, None] + expected * np.maximum(3 * moment - 2.5, 0.5))
     fano[rich] = _shrink(-freedom / 2 * (np.log1p(grid) + moment / (1 + grid)), grid, seen.observed[rich])
     return fano
 

@@ -16,7 +16,7 @@ def principal_factors(
     """Scores of unit variance, and a first guess at the variance of their loadings.
 
     Pearson residuals are scaled to unit variance in rows and columns alike. Noise then has no singular value
-    above the Marchenko-Pastur edge (Landa et al. 2022), so independent genes get no factor at all.
+    above the Marchenko-Pastur edge, so independent genes get no factor at all.
     """
     residuals = counts.toarray()
     expected = np.outer(residuals.sum(axis=1) / residuals.sum(), residuals.sum(axis=0)) + 1e-9
@@ -34,7 +34,8 @@ def principal_factors(
     for _ in range(6):
         basis = np.linalg.qr(residuals.T @ (residuals @ basis)).Q
     scores, strength, _ = np.linalg.svd(residuals @ basis, full_matrices=False)
-    strength /= np.sqrt(counts.shape).sum()
+    freedom = np.subtract(counts.shape, 1)  # centring took one from each side, and the scaling made up for it
+    strength *= np.sqrt(np.prod(freedom / counts.shape)) / max(np.sqrt(freedom).sum(), 1)
     factors = min(rank, int(_SPARE * (strength > _MARGIN).sum() + 0.5), min(counts.shape) - 1)
     return scores[:, :factors] * np.sqrt(len(scores)), 0.02 * np.maximum(strength[:factors] ** 2 - 1, 0.05)
 
