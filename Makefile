@@ -16,8 +16,13 @@ lint: .venv/.test
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
 
-bench: .venv/.bench
-	set -e; for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py; done
+bench: .venv/.bench .tools/magic
+	set -e; for name in $(BENCHMARKS); do PYTHONPATH=.tools/magic $(BIN)/python benchmarks/$$name.py; done
+
+# Apart and without its pins, which would downgrade pandas.
+.tools/magic: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --no-deps --target $@ \
+		magic-impute graphtools scprep tasklogger pygsp Deprecated wrapt future decorator
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

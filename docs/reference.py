@@ -32,16 +32,9 @@ def table(rows: list[tuple[str, str]], heading: str) -> str:
     return "\n".join([f"| {heading} | Meaning |", "|---|---|", *lines, ""])
 
 
-def option(parameter) -> tuple[str, str]:
-    choices = "|".join(getattr(parameter.type, "choices", ()))
-    if parameter.param_type_name == "argument":
-        name = parameter.metavar
-    elif parameter.is_flag:
-        name = " / ".join(parameter.opts + parameter.secondary_opts)
-    else:
-        name = f"{', '.join(parameter.opts)} {parameter.metavar or choices or 'N'}"
-    shown = parameter.default is not None and parameter.default is not False and not parameter.required
-    return f"`{name}`", (parameter.help or "") + (f" Default: {parameter.default}." if shown else "")
+def option(parameter, command) -> tuple[str, str]:
+    name, text = parameter.get_help_record(command.context_class(command))
+    return f"`{name.removesuffix(' <str>')}`", " ".join(text.split())
 
 
 def members(prefix: str, owner: object, names: list[str]) -> list[tuple[str, str]]:
@@ -60,7 +53,7 @@ def page() -> str:
         groups = [
             group for group, options in SHARED_OPTIONS.items() if set(options) <= {each.name for each in command.params}
         ]
-        own = {each.name: option(each) for each in command.params}
+        own = {each.name: option(each, command) for each in command.params}
         for group in groups:
             shared[group] = [own.pop(each) for each in SHARED_OPTIONS[group]]
         links = " and ".join(f"[{group.lower()}](#{group.lower()})" for group in groups)

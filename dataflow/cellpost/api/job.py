@@ -92,7 +92,9 @@ def returning(data: Any, run: Callable[[], Result]) -> Result | AnnData:
         return run()
     from cellpost.api.export import annotate, check_layers_fit
 
-    check_layers_fit(*data.shape, "Save it as h5ad and give that file, then export the genes that you need.")
+    check_layers_fit(
+        data.n_obs, data.n_vars, "Save it as h5ad and give that file, then export the genes that you need."
+    )
     return annotate(data, run())
 
 
