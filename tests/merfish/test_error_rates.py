@@ -3,13 +3,15 @@ import io
 import numpy as np
 import pyarrow as pa
 import pytest
-from merfish_runs import constant_weight, mhd2_run, mhd4, mhd4_run
+from merfish_runs import Run, constant_weight, mhd2_run, mhd4, mhd4_run
 from pyarrow import csv, parquet
+from scipy.sparse import csr_array
 from typer.testing import CliRunner
 
 import cellpost
 from cellpost.cli import app
 from cellpost.kernels.merfish.calls import channel
+from cellpost.kernels.merfish.following import following_share
 from cellpost.kernels.merfish.rates import Pooled, fit_rates
 
 PER_BIT = np.random.default_rng(1).uniform(0.5, 1.5, (2, 16)) * [[0.04], [0.1]]
@@ -61,6 +63,47 @@ def test_blanks_give_the_scale_without_flags():
     assert result.matrix().sum() == pytest.approx(run.truth.sum(), rel=0.05)
 
 
+def shuffled_blanks(run, rng):
+    counts = run.counts
+    counts[:, run.blank] = rng.permuted(counts[:, run.blank], axis=0)
+    return counts
+
+
+def test_the_share_of_miscalls_in_blanks_is_read_from_the_cells():
+    run, rng = mhd4_run(cells=3000, types=6), np.random.default_rng(0)
+    model, molecules = channel(run.words, run.rates, "totals"), np.zeros(140)
+    molecules[~run.blank] = run.truth.sum(0)
+    truth = model.stray(molecules)[0, run.blank].sum() / run.counts[:, run.blank].sum()
+    for counts, expected in ((run.counts, truth), (shuffled_blanks(run, rng), 0)):
+        share, error = following_share(csr_array(counts), run.blank, model)
+        assert abs(share - expected) < 3 * error < truth
+
+
+@pytest.mark.parametrize("model", ["published", "calibrated"])
+def test_cells_give_the_scale_where_the_blanks_totals_cannot(model):
+    # Ten types of cell that each express a tenth of the genes: over the run, all blanks are equally bright.
+    rng, blank = np.random.default_rng(0), np.arange(140) % 14 == 0
+    truth = rng.poisson(20 * (rng.permutation(140) % 10 == np.arange(1000)[:, None] % 10)) * ~blank
+    run = Run(mhd4(), blank, truth, (0.04, 0.1), rng, correct=True)
+    result, shuffled = (
+        cellpost.quantify(run.totals(counts), codebook=run.codebook, model=model)
+        for counts in (run.counts, shuffled_blanks(run, rng))
+    )
+    assert [each.manifest["fit"]["rates_source"] for each in (result, shuffled)] == ["fitted", "assumed"]
+    assert result.matrix().sum() == pytest.approx(truth.sum(), rel=0.06)
+    assert cellpost.error_rates(run.totals(), codebook=run.codebook)["p1"] == result.table("error_rates")["p1"]
+
+
+def test_blanks_that_follow_neighbours_unlike_bit_errors_do_not_raise_the_rates():
+    run, rng = mhd4_run(cells=3000, types=6, rates=(0.005, 0.01)), np.random.default_rng(0)
+    counts, near = run.counts, (run.words[:, None] != run.words[run.blank]).sum(2) == 4
+    counts[:, run.blank] += rng.poisson(counts @ near * 0.001 * np.tile([0.4, 1.6], 5))
+    model = channel(run.words, run.rates, "totals")
+    share, error = following_share(csr_array(counts), run.blank, model)
+    assert share > 3 * error
+    assert cellpost.quantify(run.totals(counts), codebook=run.codebook).manifest["fit"]["rates_source"] == "assumed"
+
+
 def test_even_background_is_removed_and_not_taken_for_bit_errors():
     run = mhd4_run(rates=(0.005, 0.01))
     counts = run.counts + np.random.default_rng(0).poisson(0.3, run.counts.shape)
@@ -78,6 +121,13 @@ def test_a_failed_run_is_not_scaled_up():
     result = cellpost.quantify(run.totals(counts), codebook=run.codebook)
     assert result.matrix().mean() < 0.5
     assert "as bright as the genes" in result.manifest["warnings"][0]
+
+
+def test_rates_from_a_few_calls_are_said_to_rest_on_the_prior():
+    run = mhd4_run(cells=5)
+    few, many = (cellpost.quantify(run.molecules()[:calls], codebook=run.codebook) for calls in (3, 1000))
+    assert "too few" in few.manifest["fit"]["not_identified"][0]
+    assert "too few" not in many.manifest["fit"]["not_identified"][0]
 
 
 def test_rates_that_nothing_measures_get_a_warning():

@@ -54,6 +54,22 @@ def test_published_removes_the_bias_and_finds_the_noise_of_the_papers_simulation
     assert result.cells["blank_total"].to_pylist() == list(run.counts[:, blank].sum(1))
 
 
+def test_noise_is_found_in_sparse_cells_and_tells_noisy_ones_from_clean_ones():
+    rng, blank = np.random.default_rng(0), np.arange(140) % 14 == 0
+    noise = np.tile([0.25, 1.75], 1000)
+    run = Run(mhd4(), blank, tissue(rng, 2000, blank)[0], (0.04, 0.1), rng, correct=True, noise=noise)
+    result = cellpost.quantify(run.molecules(), codebook=run.codebook, model="published", **RATES)
+    clean, noisy = np.asarray(result.cells["noise_rate"]).reshape(-1, 2).mean(0)
+    assert (clean + noisy) / 2 == pytest.approx(1, abs=0.15)
+    assert noisy > clean + 0.2
+
+
+def test_noise_that_hardly_reaches_the_blanks_has_no_rate():
+    run = mhd2_run(cells=30)
+    result = cellpost.quantify(run.molecules(), codebook=run.codebook, model="published", **RATES)
+    assert np.isnan(result.cells["noise_rate"]).all()
+
+
 def test_cells_of_one_kind_share_one_state():
     run = mhd4_run(types=1)
     assert cellpost.quantify(run.molecules(), codebook=run.codebook).manifest["fit"]["states"] == 1

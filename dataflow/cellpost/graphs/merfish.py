@@ -12,7 +12,7 @@ from dask.delayed import Delayed, delayed
 
 from cellpost.graphs.compute import shared
 from cellpost.graphs.dataset import Dataset
-from cellpost.graphs.merfish_rates import fit_run, load_channel
+from cellpost.graphs.merfish_rates import fit_run, load_channel, sample_size
 from cellpost.graphs.model import Cells, Columns, Estimates, Fit
 from cellpost.kernels.merfish import calibrated, posterior, published
 from cellpost.kernels.merfish.calls import MOST_PAIRS, Array
@@ -21,7 +21,6 @@ from cellpost.kernels.merfish.rates import RateFit
 from cellpost.kernels.merfish.states import States
 from cellpost_io.counts import Codebook
 
-_SAMPLE_ENTRIES = 2**22
 _BLOCK_ENTRIES = 2**18  # a block's arrays stay in the cache
 _ENTRY_BYTES, _PAIR_BYTES, _BIT_BYTES = 64, 64, 200
 
@@ -37,7 +36,7 @@ class PublishedModel:
         return _memory(self.codebook, data, data.partition_cells)
 
     def fit(self, data: Dataset) -> Delayed:
-        fit: Delayed = delayed(fit_run)(data.node, shared(self.codebook), shared(self.rates))[1]
+        fit: Delayed = fit_run(data, self.codebook, self.rates)[1]
         return fit
 
     def estimator(self, fit: Fit, data: Dataset) -> Callable[[Cells], Estimates]:
@@ -50,7 +49,8 @@ class PublishedModel:
             if len(channel.own) == 2 and cells.corrected is not None:
                 corrected = cells.corrected.toarray()
                 calls = np.hstack([calls - corrected, corrected])
-            events, noise_rate, converged = urns.solve(calls)
+            events, *_, converged = solution = urns.solve(calls)
+            noise_rate = urns.noise_rate(solution, blank_total, float(fit.arrays["noise_rate"]))
             summary = urns.summarise(events)
             expression = {"estimate": summary["map"], **_interval(summary), "events": events}
             return Estimates(expression, {"noise_rate": noise_rate, "converged": converged, "blank_total": blank_total})
@@ -67,11 +67,12 @@ class CalibratedModel:
     prior: pa.Table | None = None
 
     def memory(self, data: Dataset) -> int:
-        return _memory(self.codebook, data, max(data.partition_cells, _sample_size(data)))
+        return _memory(self.codebook, data, max(data.partition_cells, sample_size(data)))
 
     def fit(self, data: Dataset) -> Delayed:
-        rates = delayed(fit_run)(data.node, shared(self.codebook), shared(self.rates))
-        fit: Delayed = delayed(CalibratedModel._learn)(shared(self), rates, data.sample(_sample_size(data)), data.node)
+        sample = data.sample(sample_size(data))
+        rates = fit_run(data, self.codebook, self.rates, sample)
+        fit: Delayed = delayed(CalibratedModel._learn)(shared(self), rates, sample, data.node)
         return fit
 
     def _learn(self, fitted: tuple[RateFit, Fit], sample: Cells, data: Dataset) -> Fit:
@@ -138,10 +139,6 @@ def given_priors(table: pa.Table | None, genes: pa.Array, labels: Sequence[str])
     wanted = pc.and_(gene.is_valid(), pc.or_(label.is_valid(), table["label"].is_null()))
     columns = gene, label.fill_null(-1), table["mean"], table["dispersion"].cast(pa.float64()).fill_null(np.nan)
     return calibrated.Given(*(np.asarray(column.filter(wanted)) for column in columns))
-
-
-def _sample_size(data: Dataset) -> int:
-    return min(max(_SAMPLE_ENTRIES // len(data.genes), 256), 2**14)
 
 
 def _memory(codebook: Codebook, data: Dataset, cells: int) -> int:

@@ -3,26 +3,44 @@
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from dask.delayed import Delayed, delayed
 from scipy.sparse import csr_array
 
+from cellpost.graphs.compute import shared
 from cellpost.graphs.dataset import Dataset
-from cellpost.graphs.model import Columns, Fit
+from cellpost.graphs.model import Cells, Columns, Fit
 from cellpost.kernels.merfish import diagnostics
 from cellpost.kernels.merfish.calls import Array, Channel, call_probabilities, corrects
-from cellpost.kernels.merfish.rates import HIGHEST, Pooled, RateFit, fit_rates
+from cellpost.kernels.merfish.rates import HIGHEST, Pooled, RateFit, consult_cells, fit_rates
 from cellpost_io.counts import Codebook
 from cellpost_io.errors import InputError
 
 _LEAST_RECOVERED = 5e-4
 _MOSTLY_FALSE = 0.8
+_SAMPLE_ENTRIES = 2**22
 _SOME_CORRECTED = 200  # among this many calls, even the best protocol corrects several
 
 
-def fit_run(data: Dataset, book: Codebook, given: Array | None) -> tuple[RateFit, Fit]:
-    """The fitted rates and background, and their record for the result."""
+def sample_size(data: Dataset) -> int:
+    return min(max(_SAMPLE_ENTRIES // len(data.genes), 256), 2**14)
+
+
+def fit_run(data: Dataset, book: Codebook, given: Array | None, sample: Delayed | None = None) -> Delayed:
+    """The graph of the fitted rates and background, and their record. Pass a `sample` that is gathered anyway."""
+    if given is not None or not book.blank.any() or (data.gene_corrected is not None and data.gene_corrected.any()):
+        sample = None  # single cells would add nothing to the totals
+    elif sample is None:
+        sample = data.sample(sample_size(data))
+    fitted: Delayed = delayed(_fit_run)(data.node, shared(book), shared(given), sample)
+    return fitted
+
+
+def _fit_run(data: Dataset, book: Codebook, given: Array | None, sample: Cells | None) -> tuple[RateFit, Fit]:
     if given is not None:
         _check_recoverable(book, given, "Check the rates, or leave them out to have them fitted")
     fit = fit_rates(_pool(data, book), given)
+    if sample is not None and fit.pooled.decoding != "flagged":
+        fit = consult_cells(fit, sample.counts)
     _check_recoverable(book, fit.rates, f"Check which calls {data.name} marks as corrected, or give the rates")
     return fit, _record(fit, data, book, given is not None)
 
@@ -128,7 +146,8 @@ def _record(fit: RateFit, data: Dataset, book: Codebook, given: bool) -> Fit:
     }
     genes = {"expected": expected, "dropout": fit.channel.dropout, "like_blank": like_blank}
     genes["background"] = fit.background.sum(0)  # diffexp takes these calls off the raw counts
-    return Fit(store_channel(fit.channel), genes, tables, summary, notes, warnings)
+    arrays = store_channel(fit.channel) | {"noise_rate": np.array(diagnostics.noise_rate(fit))}
+    return Fit(arrays, genes, tables, summary, notes, warnings)
 
 
 def _describe(fit: RateFit) -> str:
@@ -175,6 +194,8 @@ def _not_identified(fit: RateFit, source: str) -> list[str]:
                 "The blanks measure the product of p0 and p1. Their ratio follows earlier experiments, and the "
                 "overall scale of the estimates depends on it."
             )
+        elif fit.pooled.calls.sum() < _SOME_CORRECTED:
+            unknown.append("There are too few calls to measure the error rates well, so they rest on the prior too.")
         elif fit.pooled.flips is None:
             unknown.append("Without readouts, p0 and p1 are told apart only weakly; their joint effect is measured.")
         if not fit.per_bit:

@@ -27,6 +27,16 @@ def misidentification_rate(fit: RateFit) -> float:
     return float(fit.stray[:, ~fit.pooled.blank].sum() / max(fit.expected[:, ~fit.pooled.blank].sum(), 1e-12))
 
 
+def noise_rate(fit: RateFit) -> float:
+    """The run's noise molecules for each real one, were noise its only background; NaN if the blanks cannot tell."""
+    blank = fit.pooled.blank
+    stray = fit.stray.sum(0)[blank]
+    unexplained = fit.pooled.calls[:, blank].sum() - stray.sum() + fit.background[:, blank].sum()
+    at_one = fit.molecules.sum() * fit.channel.noise[:, blank].sum()
+    error = np.sqrt(1 + stray.sum() + fit.spread * stray @ stray)
+    return float(max(unexplained, 0) / at_one) if at_one > 0 and 3 * error < max(at_one, unexplained) else np.nan
+
+
 def like_blank(fit: RateFit) -> Array:
     """Which words have no more calls than 99% of blanks in their place would."""
     calls, stray = fit.pooled.calls.sum(0), fit.stray.sum(0)

@@ -12,14 +12,15 @@ from cellpost.kernels.merfish.posterior import Entries, summarise
 _SWEEPS = 500
 _TOLERANCE = 0.01  # calls
 _TABLE_ENTRIES = 2**17
-_LEAST_REACH = 1e-7  # noise that is called more rarely than this has no rate worth reporting
 
 
 class Solution(NamedTuple):
     events: Array
     """Cells by genes: the calls, right or wrong, that are attributed to each gene's molecules, rounded."""
-    noise_rate: Array
-    """Noise molecules for each real one; NaN where that cannot be measured."""
+    molecules: Array
+    """Each cell's, over all genes."""
+    blank_miscalls: Array
+    """The calls that they are expected to send to blanks."""
     converged: Array
 
 
@@ -30,12 +31,13 @@ class Urns:
         self.words, self.genes = len(blank), np.flatnonzero(~blank)
         self.dropout = channel.dropout[self.genes]
         self.called = 1 - self.dropout
-        self.noise_called = channel.noise.sum() if blank.any() else 0.0
+        self.noise_to_blanks = channel.noise[:, blank].sum()
+        self.to_blanks = (np.tile(blank, len(channel.own)) @ channel.miscalls)[self.genes]
         calls = csc_array(channel.miscalls + vstack([diags_array(own) for own in channel.own]))[:, self.genes]
         # Sources are measured in calls, so that each column sums to 1.
         columns = [calls @ diags_array(1 / self.called)]
-        if self.noise_called > 0:
-            columns.append(csc_array(channel.noise.reshape(-1, 1) / self.noise_called))
+        if self.noise_to_blanks > 0:
+            columns.append(csc_array(channel.noise.reshape(-1, 1) / channel.noise.sum()))
         self.matrix = hstack(columns, "csc")
         self.right = channel.own.sum(0)[self.genes] / self.called
         few = np.arange(min(max(_TABLE_ENTRIES // len(self.genes), 8), 64))
@@ -53,11 +55,19 @@ class Urns:
         converged = np.empty(len(calls), bool)
         indptr, indices = self.matrix.indptr.astype(np.uint32), self.matrix.indices.astype(np.uint32)
         _maximise(calls, indptr, indices, self.matrix.data, events, converged)
-        noise_rate = np.full(len(calls), np.nan, np.float32)
-        if self.noise_called > _LEAST_REACH:
-            molecules = (genes / self.called).sum(1)
-            np.divide(events[:, -1] / self.noise_called, molecules, out=noise_rate, where=molecules > 0)
-        return Solution(np.rint(genes).astype(np.int32), noise_rate, converged)
+        x = genes / self.called
+        return Solution(np.rint(genes).astype(np.int32), x.sum(1), np.einsum("cg,g->c", x, self.to_blanks), converged)
+
+    def noise_rate(self, solution: Solution, blank_total: Array, overall: float) -> Array:
+        """Each cell's noise molecules for each real one, from the blank calls that miscalls leave unexplained.
+
+        The joint maximum is of no use here: in a sparse cell it gives each lone false call to its gene. This is the
+        best linear estimate if cells vary about the run's `overall` rate with a CV of 1.
+        """
+        noise = overall * solution.molecules * self.noise_to_blanks
+        expected = noise + solution.blank_miscalls
+        level = 1 + noise / (noise**2 + expected + 1e-12) * (blank_total - expected)
+        return np.where(solution.molecules > 0, overall * np.maximum(level, 0), np.nan).astype(np.float32)
 
     def summarise(self, events: Array) -> dict[str, Array]:
         """The posteriors' summaries. They depend on the gene and its events alone, so most are looked up."""

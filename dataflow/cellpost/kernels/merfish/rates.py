@@ -1,8 +1,9 @@
 """Error rates and background from a run's pooled counts.
 
 The genes' totals fix their molecules, by linear deconvolution. What is left over informs the rates: each blank's
-total, each word's share of corrected calls, and the bit at which each correction was made. These are fitted by
-Fisher scoring, with a weak normal prior on the log odds and variances that allow for misfit.
+total, each word's share of corrected calls, the bit at which each correction was made, and how blanks follow their
+neighbours between cells. These are fitted by Fisher scoring, with a weak normal prior on the log odds and variances
+that allow for misfit.
 """
 
 from dataclasses import dataclass
@@ -13,11 +14,13 @@ from scipy.sparse import csr_array
 
 from cellpost.kernels.jit import jit
 from cellpost.kernels.merfish.calls import Array, Channel, Decoding, flagged_channel, neighbours, reach
+from cellpost.kernels.merfish.following import following_share
 
 _TYPICAL = np.log([0.005, 0.0125])  # the odds of each error in protocol 2 (Moffitt et al. 2016)
 _KNEE = 2.1  # the level of protocol 1 as reported, 4% and 10%
 _LEVEL_SD, _RATIO_SD, _BIT_SD = 1.5, 0.2, 0.5  # of the log odds: both rates together, apart, and one bit's
 _EVIDENCE = 3  # standard errors by which blanks must follow their neighbours before they may raise the rates
+_MOST_SPREAD = 0.1  # bit errors that leave the blanks a larger squared CV are not what made them
 _BACKGROUND = np.log([0.7, 0.005])  # noise molecules, and evenly spread false calls, for each call
 _BACKGROUND_SD = np.array([1.5, 3.0])
 _STEPS = 40
@@ -34,6 +37,8 @@ class Pooled(NamedTuple):
     """Kinds by words."""
     flips: Array | None = None
     """2 by bits: corrected calls in which this bit, a 0 or a 1 in the word, was the one misread."""
+    following: tuple[float, float] | None = None
+    """Without flags: the share of the blanks' calls that follow their neighbours between cells, and its error."""
 
 
 @dataclass(frozen=True)
@@ -81,9 +86,21 @@ class _Residuals(NamedTuple):
         return float(np.interp(-freedom, -statistic, candidates))
 
 
+def consult_cells(fit: RateFit, counts: csr_array) -> RateFit:
+    """Where unflagged totals left the rates open, refit if a sample's `counts` (cells by words) show miscalls."""
+    if fit.measured:
+        return fit
+    share, error = following_share(counts, fit.pooled.blank, fit.channel)
+    if share < _EVIDENCE * error:
+        return fit
+    # Overlapping spots make blanks follow their neighbours too, and say nothing of how many molecules were lost.
+    refit = fit_rates(fit.pooled._replace(following=(share, error)))
+    return refit if refit.spread < _MOST_SPREAD else fit
+
+
 def fit_rates(pooled: Pooled, given: Array | None = None) -> RateFit:
     """Fit the background and, unless they are given, the rates."""
-    words, blank, decoding, calls, _ = pooled
+    words, blank, decoding, calls, *_ = pooled
     bits = words.shape[1]
     per_bit = given is None and (decoding == "flagged" or blank.sum() >= 8 * bits)
     # Parameters are standard normal a priori: level, ratio and each bit's own, if free, then the two backgrounds.
@@ -95,6 +112,9 @@ def fit_rates(pooled: Pooled, given: Array | None = None) -> RateFit:
         theta[0] = _starting_level(pooled, pairs)
         # Flagged calls can be mimicked with p0 and p1 the other way round; start on the side where p1 is larger.
         theta[1] = 0.5 / _RATIO_SD * (decoding == "flagged")
+        if decoding != "flagged" and calls[0, blank].any():
+            # The data have no slope at low background either, so it starts with half of the blanks' calls.
+            theta[-1] = (np.log(0.5 * calls[0, blank].mean() / calls.mean()) - _BACKGROUND[1]) / _BACKGROUND_SD[1]
     measurable = calls.sum() * (blank.any() or decoding == "flagged") * np.array([1, blank.any()])
 
     pace, last, full = 1.0, np.zeros_like(theta), None
@@ -130,7 +150,8 @@ def fit_rates(pooled: Pooled, given: Array | None = None) -> RateFit:
     if given is None and decoding != "flagged":
         slope = np.append(groups[0].jacobian[:, :-2].sum(0), [0, 0])
         from_neighbours = channel.stray(molecules)[0, blank].sum()
-        measured = bool(from_neighbours > _EVIDENCE * np.sqrt(slope @ covariance @ slope))
+        error = np.sqrt(slope @ covariance @ slope)
+        measured = pooled.following is not None or bool(from_neighbours > _EVIDENCE * error)
         if theta[0] > 0:
             # Blanks as bright as the genes fit any high rates, but even background explains them as well.
             modest = fit_rates(pooled, typical)
@@ -161,7 +182,7 @@ def _starting_level(pooled: Pooled, pairs: csr_array) -> float:
 
     Scoring must start here: at low rates the data have no slope, and background would take everything.
     """
-    words, blank, decoding, calls, _ = pooled
+    words, blank, decoding, calls, *_ = pooled
     level = 0.0
     while level < 2.25:
         channel = flagged_channel(words, _rates(np.array([level + 0.125]), words.shape[1])[0], pairs).decoded(decoding)
@@ -177,8 +198,8 @@ def _starting_level(pooled: Pooled, pairs: csr_array) -> float:
 def _residuals(
     pooled: Pooled, rates: Array, full: Channel, channel: Channel, amounts: Array, basis: Array
 ) -> tuple[Array, Array, list[_Residuals]]:
-    """The molecules, the background, and residuals for blanks, then corrected shares and misread bits."""
-    words, blank, decoding, calls, flips = pooled
+    """The molecules, the background, and residuals for blanks, then for whatever else the run shows."""
+    words, blank, decoding, calls, flips, following = pooled
     sources = np.stack([amounts[0] * channel.noise, amounts[1] * channel.own / channel.own.sum(0) / len(words)], -1)
     background = sources.sum(-1)
     molecules = deconvolve(channel, blank, (calls - background).sum(0)[:, None])[:, 0]
@@ -197,6 +218,12 @@ def _residuals(
     smooth = channel.own * present + channel.stray(present) + background + 1e-12
     total, excess, slope = smooth.sum(0), (calls - expected).sum(0), jacobian.sum(0)
     groups = [_Residuals(excess[blank], slope[blank], total[blank] + 0.5, total[blank])]
+    if following is not None:
+        share, error = np.array(following)[:, None] * calls[0, blank].sum()
+        sent = channel.stray(present)[0, blank].sum()
+        # The rates move miscalls and noise about alike, and the background's parameters do not move miscalls.
+        moves = np.append(slope[blank, :-2].sum(0) * sent / (sent + sources[0, blank, 0].sum()), [0, 0])
+        groups.append(_Residuals(share - sent, moves[None], error**2, np.zeros(1)))
     if decoding == "flagged":
         share = smooth[1] / total
         binomial = np.maximum(total, calls.sum(0)) * share * (1 - share)
