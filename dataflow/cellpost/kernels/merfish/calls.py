@@ -112,11 +112,12 @@ def reach(words: Array, rates: Array, decoding: Decoding) -> int:
     return int(max(np.flatnonzero(matters & fits).max(initial=0), nearest))
 
 
-def neighbours(words: Array, distance: int) -> csr_array:
-    """Words by words: which pairs differ, and in at most `distance` bits."""
+def neighbours(words: Array, distance: int, blank: Array | bool = False) -> csr_array:
+    """Targets by sources: which pairs differ, and in at most `distance` bits. A blank is never a source."""
+    limit = np.where(blank, -1, distance).astype(np.float32)
     counts, columns = [np.zeros(1, int)], []
     for block in distance_blocks(words):
-        row, column = np.divmod(np.flatnonzero(block <= distance), len(words))
+        row, column = np.divmod(np.flatnonzero(block <= limit), len(words))
         counts.append(np.bincount(row, minlength=len(block)))
         columns.append(column.astype(np.int32))
     indices, indptr = np.concatenate(columns), np.cumsum(np.concatenate(counts), dtype=np.int32)

@@ -107,7 +107,7 @@ def fit_rates(pooled: Pooled, given: Array | None = None) -> RateFit:
     theta = np.zeros(2 if given is not None else 4 + 2 * bits * per_bit)
     typical = _rates(np.zeros(2), bits)[0]
     distance = reach(words, typical if given is None else given, decoding)
-    pairs = neighbours(words, distance)
+    pairs = neighbours(words, distance, blank)
     if given is None:
         theta[0] = _starting_level(pooled, pairs)
         # Flagged calls can be mimicked with p0 and p1 the other way round; start on the side where p1 is larger.
@@ -122,7 +122,7 @@ def fit_rates(pooled: Pooled, given: Array | None = None) -> RateFit:
     for _ in range(_STEPS):
         rates, basis = _rates(theta[:-2], bits) if given is None else (given, np.zeros((2 * bits, 0)))
         if given is None and (needed := reach(words, rates, decoding)) > distance:
-            distance, pairs = needed, neighbours(words, needed)
+            distance, pairs = needed, neighbours(words, needed, blank)
         if given is None or full is None:
             full = flagged_channel(words, rates, pairs)
             channel = full.decoded(decoding)
