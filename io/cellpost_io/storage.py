@@ -37,6 +37,8 @@ class Location:
         if isinstance(path, Location):
             return path
         text = os.fspath(path)
+        if not text:
+            raise InputError("A path is empty. Name a file or a folder; the current one is '.'.")
         if "://" not in text:
             local = Path(text).expanduser()
             # A link to a file keeps its own name and neighbours, which say what the file is.

@@ -113,6 +113,7 @@ def test_genes_limit_what_is_written_not_what_is_learned(counts, model):
         ({"normalized": True}, "raw counts"),
         ({"clusters": 3}, "--clusters"),
         ({"labels": "no-such-column"}, "neither a file nor a column"),
+        ({"output": ""}, "empty"),
         ({"workers": 0}, "--workers"),
         ({"cluster": "grid"}, "slurm"),
     ],

@@ -63,7 +63,7 @@ def impute(
     normalized
         For ``bfimpute``, the input is already on a log scale.
     rank
-        The number of factors.
+        The number of factors. The ``counts`` model takes fewer if the data support fewer.
     sweeps, burn_in
         Gibbs sweeps in all, and those of them that are discarded.
     genes

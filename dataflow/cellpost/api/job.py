@@ -56,8 +56,11 @@ def run(task: Job, output: PathLike | None, overwrite: bool, running: RunOptions
     """Run a job, or resume it. Without an output, the result lives in a temporary folder for as long as it is used."""
     if not 0 <= task.seed < 2**32:
         raise InputError(f"--seed is {task.seed}. Give a whole number from 0 to {2**32 - 1}.")
-    scratch = tempfile.TemporaryDirectory(prefix="cellpost-") if output is None else None
-    root = Location.of(scratch.name if scratch else output or ".")
+    scratch = None
+    if output is None:
+        scratch = tempfile.TemporaryDirectory(prefix="cellpost-")
+        output = scratch.name
+    root = Location.of(output)
     store = Store(root, _identity(task, resumable=scratch is None))
     source, codebook = task.inputs.source, task.inputs.codebook
     sides = [Location.of(side.name) for side in vars(task.inputs).values() if isinstance(side, Side)]

@@ -22,7 +22,7 @@ def impute(
     ] = None,
     cell_features: Annotated[str | None, Option(metavar="FILE", help="A table of cell, then numbers.")] = None,
     normalized: Annotated[bool, Option("--normalized", help="bfimpute: the input is already on a log scale.")] = False,
-    rank: Annotated[int, Option(help="The number of factors.")] = 32,
+    rank: Annotated[int, Option(help="The number of factors; for counts, the most.")] = 32,
     sweeps: Annotated[int | None, Option(help="Gibbs sweeps in all.")] = None,
     burn_in: Annotated[int | None, Option(help="The sweeps that are discarded.")] = None,
     genes: Annotated[str | None, Option(metavar="FILE", help="The genes to write. All are learned from.")] = None,
