@@ -48,7 +48,7 @@ def error_rates(
     source, book = open_merfish(data, codebook, blanks, reading)
     with job.partitioned(Inputs(source, book), None if scratch is None else Location.of(scratch), running) as dataset:
         check_whole(dataset)
-        fit = dataset.compute(fit_run(dataset, book, None)[1], "Fitting error rates")
+        _, fit = dataset.compute(fit_run(dataset, book, None), "Fitting error rates")
     unknown = fit.summary["not_identified"]
     for note in fit.notes:
         if note not in unknown:

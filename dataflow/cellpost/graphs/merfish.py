@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -36,7 +37,7 @@ class PublishedModel:
         return _memory(self.codebook, data, data.partition_cells)
 
     def fit(self, data: Dataset) -> Delayed:
-        fit: Delayed = fit_run(data, self.codebook, self.rates)[1]
+        fit: Delayed = delayed(itemgetter(1))(fit_run(data, self.codebook, self.rates))
         return fit
 
     def estimator(self, fit: Fit, data: Dataset) -> Callable[[Cells], Estimates]:
