@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 import cellpost
-from cellpost.graphs import bfimpute
+from cellpost.graphs.models import bfimpute
 from cellpost.kernels import splat
 
 

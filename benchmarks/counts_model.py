@@ -17,7 +17,7 @@ import pandas as pd
 from scipy import sparse, stats
 
 import cellpost
-from cellpost.graphs import counts as counts_graph
+from cellpost.graphs.models import counts as counts_graph
 from cellpost.kernels import splat
 from cellpost.kernels.held_out import Split
 

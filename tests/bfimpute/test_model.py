@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import cellpost
-from cellpost.graphs import bfimpute, bfimpute_plan, bfimpute_tasks
+from cellpost.graphs.models import bfimpute, bfimpute_plan, bfimpute_tasks
 from cellpost.kernels import splat
 from cellpost_io.errors import InputError
 

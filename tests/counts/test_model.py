@@ -10,7 +10,7 @@ from hypothesis.extra.numpy import arrays
 from scipy import stats
 
 import cellpost
-from cellpost.graphs import counts as counts_graph
+from cellpost.graphs.models import counts as counts_graph
 from cellpost.kernels import splat
 from cellpost.kernels.counts import gibbs, learn
 from cellpost.kernels.counts.posterior import COLUMNS

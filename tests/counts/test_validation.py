@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.sparse import csr_array
 
 import cellpost
-from cellpost.graphs.counts import CountsModel
+from cellpost.graphs.models.counts import CountsModel
 from cellpost.kernels import held_out, splat
 
 

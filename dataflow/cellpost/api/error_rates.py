@@ -10,7 +10,7 @@ from cellpost.api import job
 from cellpost.api.inputs import log, open_merfish, split
 from cellpost.api.quantify import check_whole
 from cellpost.graphs.inputs import Inputs
-from cellpost.graphs.merfish_rates import fit_run
+from cellpost.graphs.models.merfish_rates import fit_run
 from cellpost.options import JobOptions
 from cellpost_io.storage import Location, PathLike
 

@@ -114,9 +114,7 @@ def annotate(adata: AnnData, result: PathLike | Result) -> AnnData:
     """
     from cellpost_io.exports.joined import joined
 
-    check_layers_fit(
-        adata.n_obs, adata.n_vars, "Take fewer genes with cellpost.open(OUT).to_anndata()."
-    )
+    check_layers_fit(adata.n_obs, adata.n_vars, "Take fewer genes with cellpost.open(OUT).to_anndata().")
     return joined(adata, results.open(result))
 
 

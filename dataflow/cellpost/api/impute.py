@@ -105,7 +105,7 @@ def impute(
     parameters = sampler | {"clusters": clusters, "normalized": normalized, "validate": validate, **reading}
     validation = None
     if validate:
-        from cellpost.graphs.validation import cross_validation
+        from cellpost.graphs.models.validation import cross_validation
 
         validation = partial(cross_validation, chosen)
     task = job.Job("impute", model, chosen, inputs, parameters, seed, partial(_check_counts, normalized), validation)
@@ -114,7 +114,7 @@ def impute(
 
 def _model(name: str, clusters: int | None, normalized: bool, sampler: dict[str, Any]) -> Any:
     if name == "bfimpute":
-        from cellpost.graphs.bfimpute import BfimputeModel
+        from cellpost.graphs.models.bfimpute import BfimputeModel
 
         if clusters is not None and clusters < 1:
             raise InputError(f"--clusters is {clusters}. Give 1 or more, or leave it out to have it chosen.")
@@ -125,7 +125,7 @@ def _model(name: str, clusters: int | None, normalized: bool, sampler: dict[str,
         raise InputError("The counts model needs raw counts. Give those, or use --model bfimpute with --normalized.")
     if clusters is not None:
         raise InputError("The counts model needs no number of clusters. Leave out --clusters, or use --model bfimpute.")
-    from cellpost.graphs.counts import CountsModel
+    from cellpost.graphs.models.counts import CountsModel
 
     return CountsModel(**sampler)
 

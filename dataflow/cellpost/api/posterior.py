@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from cellpost.graphs.merfish import given_priors
+from cellpost.graphs.models.merfish import given_priors
 from cellpost.kernels.merfish import calibrated, posterior, published
 from cellpost_io.errors import InputError
 from cellpost_io.result import Result

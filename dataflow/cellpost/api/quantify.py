@@ -80,7 +80,7 @@ def quantify(
     >>> cellpost.quantify(run.molecules, codebook=run.codebook).matrix("estimate").shape
     (20, 130)
     """
-    from cellpost.graphs.merfish import CalibratedModel, PublishedModel
+    from cellpost.graphs.models.merfish import CalibratedModel, PublishedModel
 
     reading, running = split(options)
     source, book = open_merfish(data, codebook, blanks, reading)

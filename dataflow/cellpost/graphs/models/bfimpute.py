@@ -12,11 +12,11 @@ import pyarrow as pa
 from dask.delayed import Delayed, delayed
 from numpy.typing import NDArray
 
-from cellpost.graphs.bfimpute_plan import Share, find_groups, make_roster
-from cellpost.graphs.bfimpute_tasks import block_task, fit_cells, fit_task, read_rows
 from cellpost.graphs.compute import shared
 from cellpost.graphs.dataset import Dataset
 from cellpost.graphs.model import Cells, Estimates, Fit
+from cellpost.graphs.models.bfimpute_plan import Share, find_groups, make_roster
+from cellpost.graphs.models.bfimpute_tasks import block_task, fit_cells, fit_task, read_rows
 from cellpost.kernels.bfimpute.clustering import SAMPLE
 from cellpost.kernels.bfimpute.group import THINNED, Settings
 from cellpost.kernels.bfimpute.moments import BATCH

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cellpost.graphs.bfimpute_plan import Share
 from cellpost.graphs.dataset import Dataset
 from cellpost.graphs.model import Cells
+from cellpost.graphs.models.bfimpute_plan import Share
 from cellpost.kernels.bfimpute.group import (
     THINNED,
     Draws,

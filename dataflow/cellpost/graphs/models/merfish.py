@@ -13,8 +13,8 @@ from dask.delayed import Delayed, delayed
 
 from cellpost.graphs.compute import shared
 from cellpost.graphs.dataset import Dataset
-from cellpost.graphs.merfish_rates import fit_run, load_channel, sample_size
 from cellpost.graphs.model import Cells, Columns, Estimates, Fit
+from cellpost.graphs.models.merfish_rates import fit_run, load_channel, sample_size
 from cellpost.kernels.merfish import calibrated, posterior, published
 from cellpost.kernels.merfish.calls import MOST_PAIRS, Array
 from cellpost.kernels.merfish.prior import Prior, Sizing, learn_prior
