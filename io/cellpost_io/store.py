@@ -111,6 +111,7 @@ class Store:
             use_dictionary=["cell", "gene"],
             write_statistics=["cell"],
             row_group_size=table.num_rows,
+            write_batch_size=65_536,
             **_PARQUET,
         )
         content, file = sink.getvalue(), f"expression/part-{index:05}.parquet"
