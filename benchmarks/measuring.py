@@ -65,7 +65,7 @@ def apart(function: Callable, *arguments: object):
 
 
 def parquet_files(path: Path) -> list[Path]:
-    return sorted(path.rglob("*.parquet")) if path.is_dir() else [path]
+    return sorted(filter(Path.is_file, path.rglob("*.parquet"))) if path.is_dir() else [path]
 
 
 def reading(path: Path) -> float:

@@ -25,8 +25,7 @@ def expression_table(cells: pa.Array, genes: pa.Array, values: Mapping[str, NDAr
     for name, matrix in values.items():
         kind = np.float32 if name == "raw" or name in POSTERIOR else matrix.dtype
         table[name] = pa.array(np.ravel(matrix.astype(kind, copy=False)))
-    # Columns that cannot be null are quicker to encode.
-    return pa.table(table, pa.schema(pa.field(name, column.type, nullable=False) for name, column in table.items()))
+    return pa.table(table)
 
 
 def annotated(metadata: pa.Table, columns: Mapping[str, Any]) -> pa.Table:

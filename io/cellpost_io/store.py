@@ -103,10 +103,12 @@ class Store:
             self._prune(self.root / WORK, self.root)
 
     def write_part(self, index: int, table: pa.Table, cells: int) -> Entry:
+        # Columns that cannot be null are quicker to encode.
+        required = pa.schema([field.with_nullable(False) for field in table.schema], {RUN_KEY: self.run})
         # Encoded in memory first: a writer that is interrupted would publish a valid but short file.
         sink = pa.BufferOutputStream()
         pq.write_table(
-            table.replace_schema_metadata({RUN_KEY: self.run}),
+            pa.table(table.columns, schema=required),
             sink,
             use_dictionary=["cell", "gene"],
             write_statistics=["cell"],
