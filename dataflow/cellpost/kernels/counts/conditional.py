@@ -15,10 +15,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import sparray
 
+from cellpost.kernels.counts.exponential import exponentiate
+
 Array = NDArray[Any]
 
 _BLOCK_ENTRIES, _BLOCK_ROWS = 2**19, 128
-_LOG_RANGE = np.float32(-30), np.float32(20)  # squares of the means stay normal float32 numbers
 _LARGEST_VARIANCE = 0.5  # beyond it a Gaussian on the log scale overstates the upper tail
 _RIDGE = 1e-4
 _SETTLED = 0.5  # a Newton step's squared length, in posterior standard deviations
@@ -137,5 +138,6 @@ def _slices(rows: int, width: int) -> Iterator[slice]:
 
 def _exponentials(left: Array, right: Array) -> Iterator[tuple[slice, Array]]:
     for part in _slices(len(left), right.shape[1]):
-        block = left[part] @ right
-        yield part, np.exp(block.clip(*_LOG_RANGE, out=block), out=block)
+        block = np.matmul(left[part], right, order="C")
+        exponentiate(block.reshape(-1))
+        yield part, block
