@@ -1,4 +1,4 @@
-"""Imputation beside the fastest peers that install from PyPI, in CPU seconds on one thread.
+"""Imputation beside the fastest peers that install from PyPI, and the cost of a MERFISH cell. CPU on one thread.
 
 python benchmarks/peers.py
 """
@@ -7,6 +7,7 @@ import statistics
 import time
 import warnings
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -57,6 +58,15 @@ def whole(cells: int, genes: int) -> None:
     report(f"impute, {cells:,} x {genes:,}", cpu(lambda: cellpost.impute(counts, workers=1)), "MAGIC", theirs)
 
 
+def merfish_cell(cells: int, **code: int) -> None:
+    """MERFISHtools is on neither PyPI nor conda-forge, so docs/benchmarks.md quotes recorded figures for it."""
+    run = cellpost.simulate_merfish(cells=cells, codebook=cellpost.codebook(**code).table, types=7, mean=1.7)
+    for model in ("published", "calibrated"):
+        options = {"codebook": run.codebook, "model": model, "p0": 0.04, "p1": 0.1, "workers": 1}
+        seconds = cpu(partial(cellpost.quantify, run.molecules, **options), 3)
+        print(f"{model}, {len(run.codebook):,} words: {seconds / cells * 1e3:.3f} ms a cell", flush=True)
+
+
 def report(name: str, ours: float, peer: str, theirs: float) -> None:
     print(f"{name:32}{ours:9.3f}   {peer:7}{theirs:9.3f}{theirs / ours:8.2f} times as fast", flush=True)
 
@@ -69,3 +79,5 @@ if __name__ == "__main__":
         cellpost.impute(simulated(50, 100))  # loads the kernels
         for shape in ((400, 2000), (4000, 12_000), (20_000, 3000)):
             whole(*shape)
+        merfish_cell(40_000, genes=130, blanks=10)
+        merfish_cell(5000, genes=985, blanks=16, bits=14, distance=2)
